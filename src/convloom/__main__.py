@@ -1,0 +1,3 @@
+from convloom.cli.app import main
+
+main()

@@ -1,0 +1,37 @@
+"""The `convloom` command. Commands import their work when they run, so that --help is instant."""
+
+import os
+import sys
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from convloom.errors import ConvloomError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def convloom() -> None:
+    """Explain, train, quantise and compile convolutional networks."""
+
+
+# One line per command, in the order of the workflow:
+# demo, explain, train, eval, predict, quantize, export, verify, synth, bench.
+
+
+def main() -> None:
+    # Our kernels do the arithmetic, and BLAS's idle threads would spin against them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="convloom")
+    except (ConvloomError, OSError) as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("out of memory; use a smaller batch, input or net")
+
+
+def _fail(message: str) -> None:
+    Console(stderr=True, soft_wrap=True).print(Text.assemble(("error: ", "bold red"), message))
+    sys.exit(1)

@@ -1,0 +1,120 @@
+"""Max and average pooling, and their gradients."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from convloom.errors import ShapeError
+from convloom.graph.node import Node, Op, constant
+from convloom.graph.ops.elementwise import Mul
+from convloom.graph.types import Array, Shape, TensorType, format_shape
+from convloom.graph.window import Window
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """One value per window and channel."""
+
+    window: Window
+
+    def result(self, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        if x.rank not in (2, 3):
+            raise ShapeError(f"pooling needs a signal or a picture, not {format_shape(x.shape)}")
+        if any(max(s.before, s.after) >= s.span for s in self.window.slides):
+            raise ShapeError("a pool's padding must be smaller than its window")
+        return x.shaped((x.shape[0], *self.window.output_shape(x.shape[1:])))
+
+
+@dataclass(frozen=True)
+class MaxPool(Pool):
+    """Padding never wins. It works on quantised tensors too."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        padded = self.window.pad(x, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
+        return reduce(np.maximum, (cells for _, cells in self.window.views(padded)))
+
+    def gradient(self, node: Node, grad: Node) -> tuple[Node | None, ...]:
+        return (MaxPoolGradient(self.window)(*node.inputs, node, grad),)
+
+
+@dataclass(frozen=True)
+class SumPool(Pool):
+    def evaluate(self, *inputs: Array) -> Array:
+        return reduce(np.add, (cells for _, cells in self.window.views(self.window.pad(inputs[0]))))
+
+    def gradient(self, node: Node, grad: Node) -> tuple[Node | None, ...]:
+        return (SumPoolGradient(self.window, node.inputs[0].shape)(grad),)
+
+
+@dataclass(frozen=True)
+class AvgPool(Pool):
+    """`counted` is how much of the padding, before and after each axis, counts as cells.
+
+    By default none does. What `ceil_mode` adds never does, which is why it is not a flag.
+    """
+
+    counted: tuple[tuple[int, int], ...] = ()
+
+    def cells(self, sizes: Shape) -> Array:
+        """The divisor at each output position."""
+        counted = self.counted or ((0, 0),) * self.window.rank
+        counts = [
+            [
+                sum(-before <= slide.source(at, tap) < size + after for tap in range(slide.kernel))
+                for at in range(slide.output_size(size))
+            ]
+            for slide, size, (before, after) in zip(self.window.slides, sizes, counted, strict=True)
+        ]
+        return np.asarray(np.maximum(reduce(np.multiply.outer, map(np.array, counts)), 1))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        return np.asarray(SumPool(self.window).evaluate(x) / self.cells(x.shape[2:]), x.dtype)
+
+    def expand(self, node: Node) -> Node | None:
+        (x,) = node.inputs
+        share = 1 / self.cells(x.shape[1:])[np.newaxis]
+        if share.min() == share.max():
+            share = np.full((1,) * share.ndim, share.max())
+        return Mul()(SumPool(self.window)(x, name=node.name), constant(share))
+
+
+@dataclass(frozen=True)
+class MaxPoolGradient(Op):
+    """Inputs: x, the maxima and their gradient, which goes to each window's first maximum."""
+
+    window: Window
+
+    def result(self, *inputs: TensorType) -> TensorType:
+        return inputs[0]
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, maxima, grad = inputs
+        padded = self.window.pad(x, -np.inf)
+        total = np.zeros_like(padded)
+        views = zip(self.window.views(padded), self.window.views(total), strict=True)
+        for (_, cells), (_, sums) in views:
+            sums += np.where(cells == maxima, grad, 0)
+            grad = np.where(cells == maxima, 0, grad)
+        return self.window.crop(total)
+
+
+@dataclass(frozen=True)
+class SumPoolGradient(Op):
+    """Every cell of a window gets the gradient of its sum."""
+
+    window: Window
+    shape: Shape
+
+    def result(self, *inputs: TensorType) -> TensorType:
+        return TensorType(self.shape)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (grad,) = inputs
+        total = self.window.pad(np.zeros((len(grad), *self.shape), grad.dtype))
+        for _, sums in self.window.views(total):
+            sums += grad
+        return self.window.crop(total)
