@@ -1,0 +1,241 @@
+"""The ops of an int8 model. Each sums centred codes (code - zero point) and rescales once.
+
+MaxPool, Reshape, Transpose, Take, Concat and Pad work on codes as they are.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from convloom.errors import ShapeError
+from convloom.graph.expr import Expr, clamp, rint
+from convloom.graph.graph import Graph
+from convloom.graph.node import Node, Op
+from convloom.graph.ops.convolution import Conv
+from convloom.graph.ops.formula import Cellwise, broadcast_shape
+from convloom.graph.ops.pooling import SumPool
+from convloom.graph.rounding import CODES, TOP_CODE, rescale, to_codes, to_real
+from convloom.graph.types import Array, Quantization, Shape, TensorType, format_shape
+from convloom.graph.window import Window
+
+# An average of N cells with this shift and the divisor 512 N - 1 is the plain mean, nudged just
+# enough that halves round away from zero.
+NUDGE_SHIFT = 9
+
+
+def coded(shape: Shape, quantization: Quantization) -> TensorType:
+    return TensorType(shape, "uint8", quantization=quantization)
+
+
+def quantization_of(x: Node | TensorType) -> Quantization:
+    """The scale and zero point of a tensor that must hold codes."""
+    found = (x.type if isinstance(x, Node) else x).quantization
+    if found is None:
+        raise ShapeError("an integer op needs a quantised input")
+    return found
+
+
+def _expect(x: TensorType, source: Quantization) -> None:
+    if quantization_of(x) != source:
+        raise ShapeError(f"an integer op built for {source} gets {x.quantization}")
+
+
+@dataclass(frozen=True)
+class Quantize(Cellwise):
+    """Floats to codes. The division must be a true one: a reciprocal rounds differently."""
+
+    output: Quantization
+
+    def formula(self, *x: Expr) -> Expr:
+        return clamp(rint(x[0] / self.output.scale) + self.output.zero_point, 0, TOP_CODE)
+
+    def result(self, *inputs: TensorType) -> TensorType:
+        return coded(inputs[0].shape, self.output)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return to_codes(inputs[0], self.output)
+
+
+@dataclass(frozen=True)
+class Dequantize(Cellwise):
+    source: Quantization
+
+    def formula(self, *x: Expr) -> Expr:
+        return (x[0] - self.source.zero_point) * self.source.scale
+
+    def result(self, *inputs: TensorType) -> TensorType:
+        _expect(inputs[0], self.source)
+        return TensorType(inputs[0].shape)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return to_real(inputs[0], self.source)
+
+
+@dataclass(frozen=True)
+class IntConv(Op):
+    """Convolution or dense. Padding holds the zero point.
+
+    Inputs: x, int8 weights shaped as `Conv`'s, then an int32 bias, shift and odd divisor per output
+    channel. y = rescale(sum of weight * (x - zero point) + bias, shift, divisor).
+    """
+
+    source: Quantization
+    output: Quantization
+    window: Window = field(default_factory=Window)
+    groups: int = 1
+
+    def result(self, *inputs: TensorType) -> TensorType:
+        x, weight, bias, shift, divisor = inputs
+        _expect(x, self.source)
+        if not bias.shape == shift.shape == divisor.shape:
+            raise ShapeError("an integer convolution needs a shift and a divisor per channel")
+        return coded(Conv(self.window, self.groups).result(x, weight, bias).shape, self.output)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, weight, *vectors = inputs
+        bias, shift, divisor = (v.reshape(-1, *[1] * self.window.rank) for v in vectors)
+        # Floats are far quicker than NumPy's integers, and exact while the sums fit the mantissa.
+        largest = TOP_CODE * np.abs(weight.reshape(len(weight), -1).astype(np.int32)).sum(1).max()
+        exact = np.float32 if largest < 1 << 24 else np.float64
+        centred = x.astype(exact) - self.source.zero_point
+        total = Conv(self.window, self.groups).evaluate(centred, weight.astype(exact))
+        return rescale(total.astype(np.int64) + bias, shift, divisor, self.output.zero_point)
+
+    def accumulator_range(self, node: Node) -> tuple[Array, Array]:
+        """The least and greatest sum of each channel over all inputs: with bias, before shift."""
+        weight, bias = (constant.value.astype(np.int64) for constant in node.inputs[1:3])
+        weight = weight.reshape(len(weight), -1)
+        positive, negative = np.maximum(weight, 0).sum(1), np.minimum(weight, 0).sum(1)
+        low, high = -self.source.zero_point, TOP_CODE - self.source.zero_point
+        return bias + positive * low + negative * high, bias + positive * high + negative * low
+
+    def macs(self, node: Node) -> int:
+        return Conv(self.window, self.groups).macs(node)
+
+
+@dataclass(frozen=True)
+class IntAverage(Op):
+    """y = rescale(the window's sum of x - zero point). Padding adds nothing to the sum.
+
+    A global average is a window that covers its input.
+    """
+
+    source: Quantization
+    output: Quantization
+    window: Window
+    shift: int
+    divisor: int
+
+    @property
+    def plain_shift(self) -> int | None:
+        """n, where y - zero point is just the sum shifted right by n, halves away from zero."""
+        cells = self.window.taps
+        nudged = (self.shift, self.divisor) == (NUDGE_SHIFT, (cells << NUDGE_SHIFT) - 1)
+        same_zero = self.source.zero_point == self.output.zero_point
+        return cells.bit_length() - 1 if nudged and same_zero and cells in (2, 4, 8, 16) else None
+
+    def result(self, *inputs: TensorType) -> TensorType:
+        _expect(inputs[0], self.source)
+        return coded(SumPool(self.window).result(*inputs).shape, self.output)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        total = SumPool(self.window).evaluate(inputs[0].astype(np.int32) - self.source.zero_point)
+        return rescale(total, self.shift, self.divisor, self.output.zero_point)
+
+    def accumulator_range(self, node: Node) -> tuple[Array, Array]:
+        low = np.array([-self.source.zero_point * self.window.taps])
+        return low, low + TOP_CODE * self.window.taps
+
+
+@dataclass(frozen=True)
+class IntPair(Cellwise):
+    """Combines two tensors cell by cell: y = rescale(total(a, b), no shift, divisor)."""
+
+    sources: tuple[Quantization, Quantization]
+    output: Quantization
+    divisor: int
+
+    def total(self, a: Any, b: Any) -> Any:
+        """The sum to rescale, from two codes. It uses operators only, so any integers serve."""
+        raise NotImplementedError
+
+    def formula(self, *x: Expr) -> Expr:
+        """The same codes from float arithmetic."""
+        nearest = rint(self.total(*x) * (1 / self.divisor))
+        return clamp(nearest + self.output.zero_point, 0, TOP_CODE)
+
+    def result(self, *inputs: TensorType) -> TensorType:
+        for x, source in zip(inputs, self.sources, strict=True):
+            _expect(x, source)
+        return coded(broadcast_shape(*(x.shape for x in inputs)), self.output)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        total = self.total(*(x.astype(np.int32) for x in inputs))
+        return rescale(total, 0, self.divisor, self.output.zero_point)
+
+    def accumulator_range(self, node: Node) -> tuple[Array, Array]:
+        corners = [self.total(a, b) for a in (0, TOP_CODE) for b in (0, TOP_CODE)]
+        return np.array([min(corners)]), np.array([max(corners)])
+
+
+@dataclass(frozen=True)
+class IntAdd(IntPair):
+    """The gains and the divisor are at most 255."""
+
+    gains: tuple[int, int]
+
+    def total(self, a: Any, b: Any) -> Any:
+        (p, q), (first, second) = self.gains, self.sources
+        return (a - first.zero_point) * p + (b - second.zero_point) * q
+
+
+@dataclass(frozen=True)
+class IntMul(IntPair):
+    """A gate, as in squeeze-and-excitation. One operand usually has one cell per channel."""
+
+    shift: int
+
+    def total(self, a: Any, b: Any) -> Any:
+        first, second = self.sources
+        return (a - first.zero_point) * (b - second.zero_point) * (1 << self.shift)
+
+
+@dataclass(frozen=True)
+class Table(Op):
+    """Any function of one cell. Inputs: x, and 256 uint8 entries in one row or one per channel.
+
+    `function` is the float graph that the entries sample. Back ends need only the entries.
+    """
+
+    output: Quantization
+    function: Graph | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def activation(self) -> Op | None:
+        """The activation, such as `Sigmoid()`, if the function is just that."""
+        if self.function is None or len(self.function.nodes) != 2:
+            return None
+        return self.function.outputs[0].op
+
+    def result(self, *inputs: TensorType) -> TensorType:
+        x, entries = inputs
+        quantization_of(x)
+        if entries.shape not in ((1, len(CODES)), (*x.shape[:1], len(CODES))):
+            raise ShapeError(
+                f"a table of shape {format_shape(entries.shape)} cannot map {format_shape(x.shape)}"
+            )
+        return coded(x.shape, self.output)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, entries = inputs
+        if len(entries) == 1:
+            return np.asarray(entries[0][x])
+        return np.asarray(entries[np.arange(len(entries)).reshape(-1, *[1] * (x.ndim - 2)), x])
+
+
+Accumulating = IntConv | IntAverage | IntPair
+
+
+def is_quantized(graph: Graph) -> bool:
+    return any(isinstance(node.op, Quantize) for node in graph.nodes)
