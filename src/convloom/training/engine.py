@@ -1,0 +1,123 @@
+"""What the training loop asks of an engine, and what it hands to one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Protocol
+
+import numpy as np
+
+from convloom.graph import Array, Constant, Graph, Node
+from convloom.graph.ops.normalization import BatchNorm, Dropout
+from convloom.training.augment import moved
+from convloom.training.recipe import Recipe
+
+State = dict[str, Array]
+"""float32 arrays in the graph's own shapes, under the names of `Task.initial_state`."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What an engine is built for.
+
+    `graph` has values, one float32 input, and one output: a vector of logits. Its loss is softmax
+    cross-entropy or, for a single logit, binary cross-entropy. Label smoothing gives each class
+    (of two, for a single logit) an equal part of `recipe.label_smoothing`.
+    """
+
+    graph: Graph
+    recipe: Recipe
+    batch: int
+    """The most samples that this process takes in a step."""
+    sample_type: Literal["uint8", "float32"] = "float32"
+    frozen: frozenset[Node] = frozenset()
+    threads: int | None = None
+    all_reduce: Callable[[Array], None] | None = None
+    """Sums a flat float32 gradient over all processes, in place. Call it before each update."""
+
+    @cached_property
+    def parameters(self) -> dict[str, Node]:
+        """The constants that the optimiser changes, by their names in a `State`."""
+        trained = set(self.graph.parameters) - self.frozen
+        return {name: node for name, node in self._names.items() if node in trained}
+
+    @cached_property
+    def statistics(self) -> dict[str, Node]:
+        """The running means and variances that change, by their names in a `State`."""
+        running = {source for node in self.live_norms for source in node.inputs[3:]}
+        return {name: node for name, node in self._names.items() if node in running}
+
+    @cached_property
+    def live_norms(self) -> tuple[Node, ...]:
+        """The BatchNorm nodes that use the batch's statistics. The others use their running ones.
+
+        Of n values, the running variance takes the batch's times n / max(n - 1, 1). A step in
+        which this process has no samples leaves the running statistics alone.
+        """
+        norms = (node for node in self.graph.nodes if isinstance(node.op, BatchNorm))
+        return tuple(node for node in norms if self.frozen.isdisjoint(node.inputs[3:]))
+
+    @cached_property
+    def dropouts(self) -> tuple[Node, ...]:
+        """The Dropout nodes. The salt of each one's `DropMask` is its index here."""
+        return tuple(node for node in self.graph.nodes if isinstance(node.op, Dropout))
+
+    @cached_property
+    def _names(self) -> dict[str, Node]:
+        return {
+            f"{index}.{node.op.role}": node
+            for index, node in enumerate(self.graph.constants)
+            if isinstance(node.op, Constant)
+        }
+
+    def initial_state(self) -> State:
+        """The graph's values, and for parameter "0.weight" zeros as "0.weight.velocity", say."""
+        state = {name: node.value for name, node in (self.parameters | self.statistics).items()}
+        for name, node in self.parameters.items():
+            for moment in self.recipe.moments:
+                state[f"{name}.{moment}"] = np.zeros(node.shape, np.float32)
+        return state
+
+    def trained_graph(self, state: State) -> Graph:
+        changing = self.parameters | self.statistics
+        return self.graph.with_values({node: state[name] for name, node in changing.items()})
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive steps. Each takes `Task.batch` samples, but the last may take fewer, or none."""
+
+    source: Array
+    """The whole training set: C-contiguous, maybe memory-mapped, the same object all run."""
+    rows: Array
+    """int64 per sample: its row of `source`."""
+    labels: Array
+    """int32 per sample."""
+    keys: Array
+    """int32 per sample, 0 or more: the input of `DropMask`."""
+    moves: Array | None
+    """int32 per sample, for `augment.moved`. With None an engine may read `source` in place."""
+    first_step: int
+    """How many steps came before. Adam's bias correction counts from `first_step + 1`."""
+    rates: Array
+    """float32 per step: the learning rate."""
+    totals: Array
+    """int32 per step: the samples of all processes. The gradient is of the summed loss / this."""
+
+    def samples(self) -> Array:
+        """The block's samples, gathered and augmented."""
+        gathered = self.source.take(self.rows, axis=0)
+        return gathered if self.moves is None else moved(gathered, self.moves)
+
+
+class Engine(Protocol):
+    """An engine is built as `Engine(task, state)`, and never writes into the arrays it is given."""
+
+    def train(self, block: Block) -> Array:
+        """Take the steps. Returns, per step, the loss summed over this process's samples."""
+
+    def logits(self, samples: Array) -> Array:
+        """The output for any number of raw samples, with running statistics and no dropout."""
+
+    def state(self) -> State:
+        """A copy of the parameters, running statistics and optimiser moments."""

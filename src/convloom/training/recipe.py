@@ -1,0 +1,88 @@
+"""Every setting that decides the weights that a run ends with."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from convloom.errors import ConvloomError
+from convloom.graph import Array
+
+Optimizer = Literal["adam", "adamw", "sgd"]
+Schedule = Literal["constant", "cosine", "one-cycle"]
+
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
+# The defaults of PyTorch's OneCycleLR: the share of steps that climb, and the rates at both ends.
+_CLIMB, _FIRST_SHARE, _LAST_SHARE = 0.3, 1 / 25, 1 / 25e4
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The optimisers are PyTorch's, except that only constants of the role "weight" decay.
+
+    adam and sgd add `weight_decay * w` to the gradient. adamw first multiplies w by
+    `1 - rate * weight_decay`. sgd's momentum has no dampening and is not Nesterov's.
+    """
+
+    batch_size: int = 64
+    optimizer: Optimizer = "adam"
+    lr: float = 1e-3
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    label_smoothing: float = 0.0
+    schedule: Schedule = "constant"
+    shift: int = 0
+    flip: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for option, value, choices in (
+            ("--optimizer", self.optimizer, get_args(Optimizer)),
+            ("--schedule", self.schedule, get_args(Schedule)),
+        ):
+            if value not in choices:
+                raise ConvloomError(f"{option} is one of {', '.join(choices)}, not {value!r}")
+        for option, number, low, limit in (
+            ("--batch-size", self.batch_size, 1, math.inf),
+            ("--lr", self.lr, 0, math.inf),
+            ("--momentum", self.momentum, 0, 1),
+            ("--weight-decay", self.weight_decay, 0, math.inf),
+            ("--label-smoothing", self.label_smoothing, 0, 1),
+            ("--shift", self.shift, 0, math.inf),
+            ("--seed", self.seed, 0, math.inf),
+        ):
+            if not low <= number < limit:
+                under = "finite" if limit == math.inf else f"under {limit}"
+                raise ConvloomError(f"{option} must be at least {low} and {under}, not {number}")
+        if self.momentum and self.optimizer != "sgd":
+            raise ConvloomError(
+                f"--momentum is for sgd, and {self.optimizer} has its own; "
+                "add --optimizer sgd or leave --momentum out"
+            )
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        """What the optimiser keeps per parameter. Each starts at zero."""
+        if self.optimizer == "sgd":
+            return ("velocity",) if self.momentum else ()
+        return ("first_moment", "second_moment")
+
+    def rates(self, steps: range, total: int) -> Array:
+        """The learning rate of some of a run's `total` steps, as PyTorch's schedulers give it."""
+        step = np.arange(steps.start, steps.stop, dtype=np.float64)
+        if self.schedule == "constant":
+            share = np.ones_like(step)
+        elif self.schedule == "cosine":
+            share = _eased(1, 0, step / total)
+        else:
+            peak = max(_CLIMB * total - 1, 0)
+            climbing = _eased(_FIRST_SHARE, 1, step / (peak or 1))
+            falling = _eased(1, _LAST_SHARE, (step - peak) / max(total - 1 - peak, 1))
+            share = np.where(step < peak, climbing, falling)
+        return (self.lr * share).astype(np.float32)
+
+
+def _eased(start: float, end: float, progress: Array) -> Array:
+    return np.asarray(end + (start - end) * (1 + np.cos(np.pi * progress)) / 2)
