@@ -1,6 +1,6 @@
 """A graph: nodes between named inputs and outputs, and the one way to transform them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,15 +10,15 @@ from convloom.graph.types import Array
 Rule = Callable[[Node, tuple[Node, ...]], Node | None]
 
 
-def in_order(outputs: Iterable[Node]) -> tuple[Node, ...]:
-    """Every node that `outputs` need, each after its inputs. Depth is no limit."""
+def in_order(outputs: Iterable[Node], known: Container[Node] = ()) -> tuple[Node, ...]:
+    """Every node that `outputs` need, each after its inputs, back to those `known`."""
     done: dict[Node, None] = {}
     stack = [(node, False) for node in reversed(list(outputs))]
     while stack:
         node, ready = stack.pop()
         if ready:
             done[node] = None
-        elif node not in done:
+        elif node not in done and node not in known:
             stack.append((node, True))
             stack.extend((source, False) for source in reversed(node.inputs))
     return tuple(done)
@@ -39,6 +39,7 @@ class Graph:
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
+    output_names: tuple[str, ...] = ()  # as an imported file calls them
 
     def __post_init__(self) -> None:
         for node in self.nodes:

@@ -1,0 +1,1 @@
+"""What the ONNX and PyTorch importers share: whole-batch tensors as one-sample nodes."""

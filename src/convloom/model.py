@@ -1,0 +1,70 @@
+"""A model: a graph, and what a user needs to know to feed it and read its answers."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from convloom.errors import ConvloomError
+from convloom.files import PathLike
+from convloom.graph import Graph, Shape, format_shape
+from convloom.passes.layout import is_channels_last
+from convloom.passes.normalize import Normalization, normalized
+
+
+@dataclass(frozen=True)
+class Picture:
+    """How a picture file becomes a sample. Size and channels are those of the model's input."""
+
+    fit: Literal["stretch", "crop"] = "stretch"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Immutable: `dataclasses.replace(model, graph=...)` gives a changed copy.
+
+    `normalization` records a step that the graph already holds, so the model takes raw values.
+    `unbatched` names the inputs and outputs that have no batch axis in the file they came from.
+    """
+
+    graph: Graph
+    classes: tuple[str, ...] = ()
+    picture: Picture = Picture()
+    normalization: Normalization | None = None
+    name: str = "model"
+    unbatched: frozenset[str] = frozenset()
+
+    @property
+    def input_shape(self) -> Shape:
+        """One sample of the first input, in the model's own axis order."""
+        return self.graph.inputs[0].shape
+
+    @cached_property
+    def channels_last(self) -> bool:
+        return is_channels_last(self.graph, self.graph.inputs[0])
+
+    def normalized(self, normalization: Normalization) -> "Model":
+        """The model with `normalization` put in front of it."""
+        if self.normalization == normalization:
+            return self
+        if self.normalization:
+            raise ConvloomError(
+                f"{self.name} already takes raw values and computes {self.normalization}; "
+                "leave out --mean, --std and --bgr"
+            )
+        axis = len(self.input_shape) - 1 if self.channels_last else 0
+        graph = normalized(self.graph, normalization, axis)
+        return replace(self, graph=graph, normalization=normalization)
+
+    def save(self, path: PathLike) -> None:
+        """Write an ONNX file. An older file at `path` is replaced only once the new is whole."""
+        from convloom.onnx_io.saving import save_model
+
+        save_model(self, path)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(format_shape(node.shape) for node in nodes)
+            for nodes in (self.graph.inputs, self.graph.outputs)
+        )
+        parameters = sum(node.type.size for node in self.graph.parameters)
+        return f"<Model {self.name}: {inputs} -> {outputs}, {parameters:,} parameters>"

@@ -1,0 +1,60 @@
+"""Put the preparation of raw values in front of a graph."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convloom.errors import ConvloomError
+from convloom.graph import Graph, Input, Node, TensorType, constant, rewritten
+from convloom.graph.ops.elementwise import Div, Sub
+from convloom.graph.ops.movement import Take, resized
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """(x - mean) / std in raw units, then with `bgr` the channels in reverse.
+
+    `mean` and `std` hold one value, or one per channel in the order of the raw data.
+    """
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, self.mean + self.std)) or min(self.std, default=0) <= 0:
+            raise ConvloomError(f"--mean must be finite and --std above 0, but they give {self}")
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{v:g}" for v in values) for values in (self.mean, self.std))
+        return f"(x - {mean}) / {std}" + (", blue first" if self.bgr else "")
+
+
+def normalized(graph: Graph, normalization: Normalization, channel_axis: int = 0) -> Graph:
+    """The graph that takes raw float32 values as its first input."""
+    old = graph.inputs[0]
+    channels = old.shape[channel_axis] if old.shape else 1
+
+    def per_channel(option: str, values: tuple[float, ...]) -> Node:
+        if len(values) not in (1, channels):
+            raise ConvloomError(
+                f"--{option} has {len(values)} values, but the model's input has {channels} "
+                f"channel{'s' * (channels > 1)}; give one value, or one per channel"
+            )
+        shape = resized((1,) * old.type.rank, channel_axis, -1) if old.shape else ()
+        return constant(np.reshape(values, shape), name=f"input_{option}")
+
+    mean, std = per_channel("mean", normalization.mean), per_channel("std", normalization.std)
+    x = raw = Input(TensorType(old.shape))(name=old.name)
+    if any(normalization.mean):
+        x = Sub()(x, mean, name="subtract_mean")
+    if set(normalization.std) != {1}:
+        x = Div()(x, std, name="divide_by_std")
+    if normalization.bgr:
+        if channels != 3:
+            raise ConvloomError(f"--bgr needs 3 channels, but the model's input has {channels}")
+        x = Take(channel_axis, range(2, -1, -1))(x, name="blue_first")
+    new = rewritten(graph.outputs, lambda node, inputs: x if node is old else None)
+    outputs = tuple(new[node] for node in graph.outputs)
+    return replace(graph, inputs=(raw, *graph.inputs[1:]), outputs=outputs)
