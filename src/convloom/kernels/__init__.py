@@ -1,0 +1,1 @@
+"""A small loop-and-vector language, and the Python functions that write kernels in it."""

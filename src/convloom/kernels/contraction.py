@@ -1,0 +1,85 @@
+"""The one register-tiled sum of products: every convolution, dense layer and gradient is this."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from convloom.kernels.index import Index, IndexLike, Pointer
+from convloom.kernels.language import Kernel
+from convloom.kernels.target import Target
+from convloom.kernels.values import Element, Value, dot2, fma, number
+
+Pair = tuple[Pointer, Pointer]
+
+
+@dataclass(frozen=True)
+class Span:
+    """An axis to sum over. An `unrolled` one has constant ends."""
+
+    stop: IndexLike
+    start: IndexLike = 0
+    unrolled: bool = False
+    hint: str = "i"
+
+
+def points(k: Kernel, spans: Sequence[Span]) -> Iterator[tuple[Index, ...]]:
+    """Every point of a loop nest, outermost axis first."""
+    if not spans:
+        yield ()
+        return
+    span, *inner = spans
+    if span.unrolled:
+        for at in range(Index.of(span.start).constant, Index.of(span.stop).constant):
+            yield from ((Index(at), *rest) for rest in points(k, inner))
+    else:
+        with k.loop(span.stop, span.start, span.hint) as counter:
+            yield from ((counter, *rest) for rest in points(k, inner))
+
+
+def zeros(k: Kernel, count: int, lanes: int = 1, element: Element = "f32") -> list[Value]:
+    return [k.variable(number(0, element).widened(lanes), "sum") for _ in range(count)]
+
+
+def contract(
+    k: Kernel, sums: Sequence[Value], spans: Sequence[Span], pairs: Callable[..., Sequence[Pair]]
+) -> list[Value]:
+    """At each point of `spans`, add the product of `pairs(*point)[i]` to `sums[i % len(sums)]`.
+
+    The operand with fewer distinct cells is held in registers, and the other is streamed past it
+    one cell at a time. The other order spills.
+    """
+    for point in points(k, spans):
+        step = pairs(*point)
+        if len({a for a, _ in step}) > len({b for _, b in step}):
+            step = [(b, a) for a, b in step]
+        streamed: dict[Pointer, list[tuple[Pointer, Value]]] = {}
+        for position, (a, b) in enumerate(step):
+            streamed.setdefault(b, []).append((a, sums[position % len(sums)]))
+        held: dict[Pointer, Value] = {}
+        for b, partners in streamed.items():
+            for a, _ in partners:
+                held[a] = held.get(a) or k.load(a, "a", pinned=True)
+            passing = k.load(b, "b", pinned=True)
+            multiply_add = dot2 if b.word else fma
+            for a, total in partners:
+                factors = held[a].cast(total.element), passing.cast(total.element)
+                k.assign(total, multiply_add(*factors, total))
+    return [k.let(total) for total in sums]
+
+
+def runs(extent: int, largest: int) -> list[tuple[int, int]]:
+    """Cut `extent` into the fewest tiles of at most `largest`, evenly: (how many, of what size)."""
+    count = -(-extent // largest)
+    size, longer = divmod(extent, count)
+    return [run for run in ((longer, size + 1), (count - longer, size)) if run[0]]
+
+
+def fits(target: Target, rows: int, columns: int, spare: int = 0) -> bool:
+    """Whether a tile of sums, its held operand and one streamed cell stay in registers."""
+    held = min(rows, columns)
+    return rows * columns + held + 1 + max(spare, not target.fma) <= target.registers
+
+
+def tile_cycles(rows: int, columns: int, depth: int) -> float:
+    """A tile's time on a core that starts two products and two loads a cycle, with latency 4."""
+    step = max(rows * columns / 2, (rows + columns) / 2 * 1.2, 4) + (rows + columns) * 0.03
+    return step * depth + rows * columns + 8

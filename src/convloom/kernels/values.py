@@ -1,0 +1,143 @@
+"""The pure expressions of the kernel language. Scalars widen to vectors as they meet them."""
+
+import math
+from typing import Any, Literal
+
+Element = Literal["f32", "i32", "u32", "i16", "i8", "u8", "bool", "index"]
+BYTES: dict[Element, int] = {"f32": 4, "i32": 4, "u32": 4, "i16": 2, "i8": 1, "u8": 1, "index": 8}
+UNBOUNDED = (-math.inf, math.inf)
+
+
+class Value:
+    """`op` applied to `operands`. Equal expressions are equal, so a printer emits them once.
+
+    Leaves:  number (`detail`), lane (0, 1, 2...), name and variable (`detail` is the identifier).
+    Binary:  add sub mul div rem min max and or xor shl shr less equal.
+    Others:  where sqrt round fma dot2 splat cast bitcast shuffle (`detail` lists the lanes).
+    """
+
+    __slots__ = ("_hash", "bounds", "detail", "element", "lanes", "mutable", "op", "operands")
+
+    def __init__(
+        self,
+        op: str,
+        element: Element,
+        lanes: int = 1,
+        operands: tuple["Value", ...] = (),
+        detail: Any = None,
+        bounds: tuple[float, float] = UNBOUNDED,
+    ) -> None:
+        self.op, self.element, self.lanes = op, element, lanes
+        self.operands, self.detail, self.bounds = operands, detail, bounds
+        self.mutable: bool = op == "variable" or any(operand.mutable for operand in operands)
+        self._hash = hash(self._key())
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.op, self.element, self.lanes, self.detail, self.operands
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Value) and self._key() == other._key()
+
+    def __add__(self, other: "Operand") -> "Value":
+        return apply("add", self, other)
+
+    def __sub__(self, other: "Operand") -> "Value":
+        return apply("sub", self, other)
+
+    def __mul__(self, other: "Operand") -> "Value":
+        return apply("mul", self, other)
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        return apply("div", self, other)
+
+    def __and__(self, other: "Operand") -> "Value":
+        return apply("and", self, other)
+
+    def __or__(self, other: "Operand") -> "Value":
+        return apply("or", self, other)
+
+    def __xor__(self, other: "Operand") -> "Value":
+        return apply("xor", self, other)
+
+    def __lshift__(self, other: "Operand") -> "Value":
+        return apply("shl", self, other)
+
+    def __rshift__(self, other: "Operand") -> "Value":
+        return apply("shr", self, other)
+
+    def __lt__(self, other: "Operand") -> "Value":
+        return apply("less", self, other)
+
+    def __gt__(self, other: "Operand") -> "Value":
+        return apply("less", other, self)
+
+    def cast(self, element: Element) -> "Value":
+        """The same number in another type. Floats are cut towards zero."""
+        return self if element == self.element else Value("cast", element, self.lanes, (self,))
+
+    def bitcast(self, element: Element) -> "Value":
+        return Value("bitcast", element, self.lanes, (self,))
+
+    def widened(self, lanes: int) -> "Value":
+        if lanes == self.lanes:
+            return self
+        if self.lanes != 1:
+            raise ValueError(f"a vector of {self.lanes} lanes met one of {lanes}")
+        if self.op == "number":
+            return Value("number", self.element, lanes, detail=self.detail)
+        return Value("splat", self.element, lanes, (self,))
+
+    def first(self, lanes: int) -> "Value":
+        return self if lanes >= self.lanes else shuffle(self, self, tuple(range(lanes)))
+
+
+Operand = Value | float
+
+
+def number(value: float, element: Element = "f32") -> Value:
+    return Value("number", element, detail=float(value) if element == "f32" else int(value))
+
+
+def apply(op: str, *operands: Operand, bounds: tuple[float, float] = UNBOUNDED) -> Value:
+    """Python numbers take the type of the other operands, or else float."""
+    typed = operands[1:] if op == "where" else operands
+    element: Element = next((x.element for x in typed if isinstance(x, Value)), "f32")
+    values = [x if isinstance(x, Value) else number(x, element) for x in operands]
+    lanes = max(value.lanes for value in values)
+    result: Element = "bool" if op in ("less", "equal") else element
+    return Value(op, result, lanes, tuple(value.widened(lanes) for value in values), None, bounds)
+
+
+def where(condition: Value, then: Operand, otherwise: Operand) -> Value:
+    return apply("where", condition, then, otherwise)
+
+
+def equal(a: Operand, b: Operand) -> Value:
+    return apply("equal", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    """A NaN in `a` comes through."""
+    return apply("max", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    return apply("min", a, b)
+
+
+def fma(a: Operand, b: Operand, total: Operand) -> Value:
+    """a * b + total, in one rounding where the processor can."""
+    return apply("fma", a, b, total)
+
+
+def dot2(a: Value, b: Value, total: Value) -> Value:
+    """Each 32-bit lane of `a` and `b` holds two int16: add both of their products to `total`."""
+    return apply("dot2", a, b, total)
+
+
+def shuffle(a: Value, b: Value, lanes: tuple[int, ...]) -> Value:
+    """The listed lanes of `a` followed by `b`."""
+    return Value("shuffle", a.element, len(lanes), (a, b), lanes)
