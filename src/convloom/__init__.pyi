@@ -1,3 +1,4 @@
+from .data import load_data as load_data
 from .errors import ConvloomError as ConvloomError
 from .layers import Layer as Layer
 from .layers.fixed import avg_pool as avg_pool

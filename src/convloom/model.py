@@ -13,9 +13,15 @@ from convloom.passes.normalize import Normalization, normalized
 
 @dataclass(frozen=True)
 class Picture:
-    """How a picture file becomes a sample. Size and channels are those of the model's input."""
+    """How a picture file becomes a sample. Size and channels are those of the model's input.
+
+    It is turned upright, laid over white, and stretched, or cropped about its centre, with a
+    bilinear filter. `white` is what a white pixel then becomes, or None if the model was trained
+    on values that no picture has.
+    """
 
     fit: Literal["stretch", "crop"] = "stretch"
+    white: float | None = 255.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,0 +1,167 @@
+"""From samples and labels as a reader found them to a checked `Dataset`."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convloom.data.dataset import Dataset, Split
+from convloom.data.samples import Numeric, Samples
+from convloom.errors import ConvloomError
+from convloom.graph import Array, format_shape
+
+MOST_CLASSES = 100_000
+HELD_OUT_SHARE = 0.1
+MOST_HELD_OUT = 10_000
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split as it was read. Labels are numbers, one-hot rows or names."""
+
+    where: str
+    samples: Samples
+    labels: Array | None = None
+
+
+def assemble(
+    name: str, train: Part | None, test: Part | None, classes: Sequence[str] = ()
+) -> Dataset:
+    """`classes` names numbered labels. One of the two parts may be absent."""
+    parts = [part for part in (train, test) if part]
+    samples = [_checked_samples(part) for part in parts]
+    if samples[0].shape != samples[-1].shape:
+        raise ConvloomError(
+            f"{name} has training samples of {format_shape(samples[0].shape)} and test samples "
+            f"of {format_shape(samples[-1].shape)}; give both the same shape"
+        )
+    if samples[0].dtype != samples[-1].dtype:
+        raise ConvloomError(
+            f"{name} has {parts[0].samples.dtype} training samples and {parts[-1].samples.dtype} "
+            "test samples, which may be scaled differently; give both the same type"
+        )
+    if parts[0].labels is None:
+        splits = [Split(each) for each in samples]
+        return Dataset(name, splits[0], splits[-1])
+
+    labels, names, named = _numbered(parts, tuple(classes))
+    splits = [Split(*pair) for pair in zip(samples, labels, strict=True)]
+    data = Dataset(name, splits[0], splits[-1], names, named_classes=named)
+    return data if test else _with_hold_out(data)
+
+
+def class_key(name: str) -> str:
+    """Equal for names that differ only in letter case or in how accents are encoded."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts class 2 before class 10."""
+    pieces = re.split(r"([0-9]{1,18})", class_key(name))
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
+def _checked_samples(part: Part) -> Samples:
+    samples = part.samples
+    if samples.dtype.kind not in "buif":
+        raise ConvloomError(f"{part.where} holds {samples.dtype}, not numbers; save numeric arrays")
+    if not samples.count or not samples.sample_bytes:
+        raise ConvloomError(f"{part.where} is empty; give at least one sample")
+    if not samples.shape:
+        raise ConvloomError(
+            f"{part.where} is a single row of {samples.count} numbers; "
+            "give an array whose first axis counts the samples"
+        )
+    return samples if samples.dtype == np.uint8 else Numeric(samples, part.where)
+
+
+def _numbered(
+    parts: list[Part], classes: tuple[str, ...]
+) -> tuple[list[Array], tuple[str, ...], bool]:
+    """Each part's labels as indices, the classes, and whether these have real names."""
+    labels = [_one_each(part) for part in parts]
+    are_text = [column.dtype.kind in "US" for column in labels]
+    if all(are_text):
+        return (*_from_names(parts, labels), True)
+    if any(are_text):
+        raise ConvloomError(
+            f"one of {parts[0].where} and {parts[-1].where} is labelled with names and the other "
+            "with numbers; label both the same way"
+        )
+    limit = len(classes) or MOST_CLASSES
+    labels = [_indices(part, column, limit) for part, column in zip(parts, labels, strict=True)]
+    count = max(int(column.max()) for column in labels) + 1
+    return labels, classes or tuple(map(str, range(count))), bool(classes)
+
+
+def _one_each(part: Part) -> Array:
+    labels = part.labels
+    if labels is None:
+        raise ConvloomError(f"{part.where} has no labels; add them, or leave that split out")
+    if labels.dtype.kind not in "buifUS":
+        raise ConvloomError(
+            f"the labels of {part.where} are {labels.dtype}; save whole numbers or text"
+        )
+    if labels.ndim == 0 or len(labels) != part.samples.count:
+        raise ConvloomError(
+            f"{part.where} has {part.samples.count:,} samples but "
+            f"{len(np.atleast_1d(labels)):,} labels; give one label for each sample"
+        )
+    if labels.size == len(labels):
+        return labels.reshape(-1)
+    if labels.ndim == 2 and ((labels == 0) | (labels == 1)).all() and (labels.sum(1) == 1).all():
+        return np.asarray(labels.argmax(axis=1))
+    raise ConvloomError(
+        f"{part.where} has labels of {format_shape(labels.shape[1:])} for each sample; "
+        "give one class for each, as a number, a name or a one-hot row"
+    )
+
+
+def _indices(part: Part, labels: Array, limit: int) -> Array:
+    values = labels.astype(np.float64)
+    sound = (values >= 0) & (values < limit) & (values == np.floor(values))
+    if not sound.all():
+        row = int(sound.argmin())
+        raise ConvloomError(
+            f"{part.where} has the label {labels[row]} for {part.samples.name(row)}, which is out "
+            f"of range; labels are names, or whole numbers from 0 to {limit - 1:,}"
+        )
+    return labels.astype(np.int32)
+
+
+def _from_names(parts: list[Part], labels: list[Array]) -> tuple[list[Array], tuple[str, ...]]:
+    if labels[0].dtype.kind == "S":
+        labels = [np.char.decode(column, "utf-8", "replace") for column in labels]
+    spellings, rows = np.unique(np.concatenate(labels), return_inverse=True)
+    names: dict[str, str] = {}
+    for spelling in spellings[np.argsort(-np.bincount(rows), kind="stable")].tolist():
+        names.setdefault(class_key(spelling), unicodedata.normalize("NFC", spelling).strip())
+    if len(names) > MOST_CLASSES:
+        raise ConvloomError(
+            f"{parts[0].where} has {len(names):,} different labels, and the limit is "
+            f"{MOST_CLASSES:,}; check that they are classes"
+        )
+    keys = sorted(names, key=lambda key: (natural_order(key), key))
+    index = {key: number for number, key in enumerate(keys)}
+    indices = np.array([index[class_key(spelling)] for spelling in spellings], np.int32)[rows]
+    return np.split(indices, [len(labels[0])])[: len(labels)], tuple(names[key] for key in keys)
+
+
+def _with_hold_out(data: Dataset) -> Dataset:
+    """Hold out the same share of each class. The seed is fixed, so `eval` finds the same ones."""
+    whole, labels = data.train, data.train.labels
+    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(whole))
+    # RandomState is the generator whose stream NumPy promises never to change.
+    shuffled = np.random.RandomState(0).permutation(len(whole))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    counts = np.bincount(labels)
+    quota = np.minimum(np.maximum(np.rint(counts * share), 1), counts - 1)
+    place_in_class = np.arange(len(whole)) - np.repeat(np.cumsum(counts) - counts, counts)
+    held = np.zeros(len(whole), bool)
+    held[by_class] = place_in_class < np.repeat(quota, counts)
+    if not held.any():
+        return data
+    train, test = whole.subset(np.flatnonzero(~held)), whole.subset(np.flatnonzero(held))
+    return replace(data, train=train, test=test, whole=whole)

@@ -1,0 +1,129 @@
+"""A data set: samples in their raw type, their labels, and the names of the classes."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from convloom.data.layout import natural_shape
+from convloom.data.samples import InMemory, Samples, Selected, stored
+from convloom.errors import ConvloomError
+from convloom.graph import Array, Shape, format_shape
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Samples, read on demand. `y` holds an int32 class for each, or is None."""
+
+    samples: Samples
+    y: Array | None = None
+
+    def __len__(self) -> int:
+        return self.samples.count
+
+    @property
+    def shape(self) -> Shape:
+        return self.samples.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.samples.dtype
+
+    @property
+    def labels(self) -> Array:
+        if self.y is None:
+            raise ConvloomError(
+                "the data has no labels; give a folder with a subfolder for each class, "
+                "a CSV file, or an .npz with x_train and y_train"
+            )
+        return self.y
+
+    @property
+    def array(self) -> Array | None:
+        """All the samples with no copy, where they are in memory. Treat it as read-only."""
+        return self.samples.array if isinstance(self.samples, InMemory) else None
+
+    def take(self, rows: Array | slice) -> Array:
+        """A new C-contiguous array of these samples."""
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(len(self)))
+        return self.samples.take(np.asarray(rows, np.int64))
+
+    def batches(self, size: int) -> Iterator[Array]:
+        """All the samples in order. The last batch may be short."""
+        for start in range(0, len(self), size):
+            yield self.take(slice(start, start + size))
+
+    def subset(self, rows: Array) -> "Split":
+        return Split(Selected(self.samples, rows), None if self.y is None else self.y[rows])
+
+    def spread(self, count: int, seed: int = 0) -> "Split":
+        """At most `count` samples from all over the split, which may be sorted by class."""
+        if count >= len(self):
+            return self
+        rows = np.random.default_rng(seed).choice(len(self), count, replace=False)
+        return self.subset(np.sort(rows))
+
+    def stored(self) -> "Split":
+        """The same split, quick to read many times: in memory, or if large, decoded on disk."""
+        return replace(self, samples=stored(self.samples))
+
+    def digest(self) -> str:
+        """A fingerprint of every sample and label."""
+        digest = hashlib.sha256(f"{len(self)} {self.shape} {self.dtype}".encode())
+        whole = self.array
+        for block in self.samples.blocks() if whole is None else [np.ascontiguousarray(whole)]:
+            digest.update(block.data)
+        if self.y is not None:
+            digest.update(self.y.astype("<i4").data)
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Training and test samples.
+
+    Labelled data that came with no test split has one held out, and keeps all its samples in
+    `whole`. Data with no labels, or with only a test split, has the same split as both.
+    """
+
+    name: str
+    train: Split
+    test: Split
+    classes: tuple[str, ...] = ()
+    whole: Split | None = None
+    named_classes: bool = False
+    """False where the labels were bare numbers, which `classes` then spells out."""
+    channels_first: bool = False
+    """Whether the samples are known to be so. An array may be either way."""
+    notes: tuple[str, ...] = ()
+    """What was decided for the user, which commands print."""
+
+    @property
+    def shape(self) -> Shape:
+        """One sample's shape, channels first, for a model that states no input of its own."""
+        if self.channels_first:
+            return self.test.shape
+        return natural_shape(self.test.shape, holds_pixels=self.test.dtype == np.uint8)
+
+    @property
+    def split_note(self) -> str:
+        """What a user should know about the test split, if the data brought none."""
+        if self.train is self.test:
+            return f"{self.name} has no separate training and test splits, so all of it is both"
+        if self.whole is None:
+            return ""
+        return (
+            f"{self.name} has no test split, so {len(self.test):,} of its {len(self.whole):,} "
+            "samples are held out as one (seeded, the same share of each class)"
+        )
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.train):,} training and {len(self.test):,} test samples"
+        if self.train is self.test:
+            sizes = f"{len(self.test):,} samples"
+        classes = f"{len(self.classes)} classes" if self.classes else "no labels"
+        shape = format_shape(self.test.shape)
+        return f"{self.name}: {sizes} of {shape} {self.test.dtype}, {classes}"
