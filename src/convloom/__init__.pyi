@@ -1,5 +1,7 @@
 from .data import load_data as load_data
 from .errors import ConvloomError as ConvloomError
+from .exporting import export as export
+from .hardware.synthesis import synth as synth
 from .layers import Layer as Layer
 from .layers.fixed import avg_pool as avg_pool
 from .layers.fixed import dropout as dropout
@@ -27,3 +29,5 @@ from .layers.wiring import output as output
 from .layers.wiring import recall as recall
 from .layers.wiring import repeat as repeat
 from .layers.wiring import residual as residual
+from .model import Model as Model
+from .verifying import verify as verify

@@ -7,6 +7,9 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from convloom.cli import synth
+from convloom.cli.export import export
+from convloom.cli.verify import verify
 from convloom.errors import ConvloomError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -19,6 +22,9 @@ def convloom() -> None:
 
 # One line per command, in the order of the workflow:
 # demo, explain, train, eval, predict, quantize, export, verify, synth, bench.
+app.command()(synth.synth)
+app.command()(export)
+app.command()(verify)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Verilog for FPGAs: two architectures, and the modules and tools that they share."""
