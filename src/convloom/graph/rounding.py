@@ -6,16 +6,23 @@ from convloom.graph.types import Array, Quantization
 
 TOP_CODE = 255
 CODES = np.arange(TOP_CODE + 1, dtype=np.uint8)
+BYTES = Quantization(1.0, 0)  # a model whose first codes are these takes raw bytes
 
 # n / D is at least 1 / (2 D) from a tie. Up to this D, that is more than four float32 roundings
 # can move a value under 256, so a float multiply and convert gives the same code.
 MAX_DIVISOR = 8191
+MAX_ADD_DIVISOR = 255  # ONNX Runtime's Add rounds more often than its convolution does
 
 
 def rescale(total: Array, shift: Array | int, divisor: Array | int, zero_point: int) -> Array:
     """The code nearest to total * 2**shift / divisor + zero_point."""
     nearest = ((total.astype(np.int64) << shift) + divisor // 2) // divisor
     return np.asarray(np.clip(nearest + zero_point, 0, TOP_CODE), np.uint8)
+
+
+def weight_step(shift: Array, divisor: Array, source: Quantization, output: Quantization) -> Array:
+    """What 1 in an integer weight is worth, for each output channel of a convolution."""
+    return np.asarray(output.scale * 2.0**shift / (source.scale * divisor))
 
 
 def to_codes(real: Array, quantization: Quantization) -> Array:

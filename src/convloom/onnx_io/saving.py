@@ -10,10 +10,11 @@ from convloom.errors import ConvloomError
 from convloom.files import PathLike, write_atomically
 from convloom.graph import Graph, Node
 from convloom.model import Model
-from convloom.onnx_io import write_float  # noqa: F401 (it fills the table of `write_op`)
+from convloom.onnx_io import write_float, write_integer  # noqa: F401 (they fill the table of `write_op`)
 from convloom.onnx_io.metadata import write_metadata
 from convloom.onnx_io.writer import OPSET, Names, Writer
 from convloom.passes.fold_constants import fold_constants
+from convloom.passes.to_qdq import to_qdq
 
 _IR_VERSION = 9  # the oldest that holds OPSET, so that older runtimes open the file
 
@@ -24,7 +25,7 @@ def to_onnx(graph: Graph, unbatched: Collection[str] = ()) -> onnx.ModelProto:
         raise ConvloomError(
             "this model has no weights yet; train it, or use export --to onnx for seeded ones"
         )
-    graph = fold_constants(graph)
+    graph = to_qdq(fold_constants(graph))
     names = Names()
     input_names = [names.fresh(node.name or "input") for node in graph.inputs]
     output_names = [names.fresh(n) for n in graph.output_names or ["output"] * len(graph.outputs)]
@@ -87,4 +88,8 @@ def save_model(model: Model, path: PathLike) -> None:
             f"cannot save {stored / 2**30:,.1f} GiB of weights: one ONNX file holds 2 GiB at most; "
             "use a smaller net"
         )
-    write_atomically(path, model_to_onnx(model).SerializeToString())
+    save_proto(model_to_onnx(model), path)
+
+
+def save_proto(proto: onnx.ModelProto, path: PathLike) -> None:
+    write_atomically(path, proto.SerializeToString())

@@ -1,7 +1,4 @@
-"""The ops of an int8 model. Each sums centred codes (code - zero point) and rescales once.
-
-MaxPool, Reshape, Transpose, Take, Concat and Pad work on codes as they are.
-"""
+"""The ops of an int8 model. Each sums centred codes (code - zero point) and rescales once."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +7,13 @@ import numpy as np
 
 from convloom.errors import ShapeError
 from convloom.graph.expr import Expr, clamp, rint
-from convloom.graph.graph import Graph
+from convloom.graph.graph import Graph, in_order
 from convloom.graph.node import Node, Op
 from convloom.graph.ops.convolution import Conv
 from convloom.graph.ops.formula import Cellwise, broadcast_shape
-from convloom.graph.ops.pooling import SumPool
-from convloom.graph.rounding import CODES, TOP_CODE, rescale, to_codes, to_real
+from convloom.graph.ops.movement import Concat, Pad, Reshape, Take, Transpose
+from convloom.graph.ops.pooling import MaxPool, SumPool
+from convloom.graph.rounding import CODES, MAX_DIVISOR, TOP_CODE, rescale, to_codes, to_real
 from convloom.graph.types import Array, Quantization, Shape, TensorType, format_shape
 from convloom.graph.window import Window
 
@@ -104,9 +102,9 @@ class IntConv(Op):
 
     def accumulator_range(self, node: Node) -> tuple[Array, Array]:
         """The least and greatest sum of each channel over all inputs: with bias, before shift."""
-        weight, bias = (constant.value.astype(np.int64) for constant in node.inputs[1:3])
-        weight = weight.reshape(len(weight), -1)
-        positive, negative = np.maximum(weight, 0).sum(1), np.minimum(weight, 0).sum(1)
+        weight, bias = node.inputs[1].value.reshape(node.shape[0], -1), node.inputs[2].value
+        positive = np.maximum(weight, 0).sum(1, np.int64)
+        negative = weight.sum(1, np.int64) - positive
         low, high = -self.source.zero_point, TOP_CODE - self.source.zero_point
         return bias + positive * low + negative * high, bias + positive * high + negative * low
 
@@ -236,6 +234,37 @@ class Table(Op):
 
 Accumulating = IntConv | IntAverage | IntPair
 
+# These pick or move cells, so they work on codes as they are, and a clamp commutes with them.
+Moving = MaxPool | Reshape | Transpose | Take | Concat | Pad
+
+
+def fits_32_bits(node: Node) -> bool:
+    """Whether no input can overflow a sum, even once it is shifted and offset for rounding."""
+    if not isinstance(node.op, Accumulating):
+        return True
+    low, high = node.op.accumulator_range(node)
+    shift = node.op.shift if isinstance(node.op, IntAverage) else 0
+    if isinstance(node.op, IntConv):
+        shift = node.inputs[3].value
+    worst = np.maximum(high, -low) * 2.0**shift + len(CODES) * MAX_DIVISOR
+    return bool((worst < 2**31).all())
+
 
 def is_quantized(graph: Graph) -> bool:
     return any(isinstance(node.op, Quantize) for node in graph.nodes)
+
+
+def float_head(graph: Graph) -> list[Node]:
+    """The arithmetic that an int8 model does before its first codes."""
+    entries = (node for node in graph.nodes if isinstance(node.op, Quantize))
+    return [n for n in in_order(entries) if _is_float_step(n) and isinstance(n.op, Cellwise)]
+
+
+def float_tail(graph: Graph) -> list[Node]:
+    """The steps that an int8 model takes after its last codes."""
+    exits = {node for node in graph.nodes if isinstance(node.op, Dequantize)}
+    return [node for node in in_order(graph.outputs, known=exits) if _is_float_step(node)]
+
+
+def _is_float_step(node: Node) -> bool:
+    return bool(node.inputs) and node.type.batched and node.type.quantization is None

@@ -1,0 +1,193 @@
+"""Build the integer twin of a lowered float core."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from convloom.errors import UnsupportedError
+from convloom.graph import Array, Graph, Input, Node, Quantization, Window, constant
+from convloom.graph.ops.convolution import Conv
+from convloom.graph.ops.elementwise import Add, Mul
+from convloom.graph.ops.integer import (
+    Dequantize,
+    IntAdd,
+    IntAverage,
+    IntConv,
+    IntMul,
+    Quantize,
+    fits_32_bits,
+    quantization_of,
+)
+from convloom.graph.ops.movement import Concat, Pad
+from convloom.graph.ops.pooling import AvgPool
+from convloom.graph.rounding import BYTES, CODES, TOP_CODE, to_codes, to_real, weight_step
+from convloom.graph.tabulation import cell_function, is_clear_of_ties, sampled, tabulated
+from convloom.quantization import scheme
+from convloom.quantization.affine import along_inputs, summed_rows, weight_and_bias
+from convloom.quantization.kinds import clamp_limits
+from convloom.quantization.ranges import Ranges
+
+_NUDGES = 32
+_NUDGE = 1.37e-4  # any small step that is no simple fraction
+
+
+class Conversion:
+    """`codes` maps each float node that is stored to the integer node that holds its value."""
+
+    def __init__(self, ranges: Ranges, takes_bytes: bool, correct_bias: bool) -> None:
+        self.ranges, self.takes_bytes, self.correct_bias = ranges, takes_bytes, correct_bias
+        self.core = ranges.core
+        self.codes: dict[Node, Node] = {}
+        for node in self.core.nodes:
+            if node.type.batched and not ranges.is_inner(node):
+                self.codes[node] = self._converted(node)
+
+    @property
+    def graph(self) -> Graph:
+        """Floats in and floats out, like the core."""
+        ends = (self.codes[node] for node in self.core.outputs)
+        outputs = (Dequantize(quantization_of(x))(x, name=f"{x.label}.real") for x in ends)
+        return Graph(self.core.inputs, tuple(outputs))
+
+    def _converted(self, node: Node) -> Node:
+        if isinstance(node.op, Input):
+            codes = BYTES if self.takes_bytes else self._entering(node)
+            return Quantize(codes)(node, name="quantize_input")
+        if node in self.ranges.sources:
+            return self._table(node, self.ranges.sources[node])
+        x, *others = (self.codes[source] for source in node.inputs if source.type.batched)
+        match node.op:
+            case Conv() as op:
+                return self._conv(op, node, x)
+            case AvgPool(window):
+                return self._average(window, node, x)
+            case Add():
+                return self._add(node, x, *others)
+            case Mul():
+                return self._product(node, x, *others)
+            case Concat():
+                return self._concat(node, x, *others)
+            case Pad(mode="constant") as op:
+                return self._pad(op, node, x)
+        return node.with_inputs(x)
+
+    def _entering(self, node: Node) -> Quantization:
+        codes = self.ranges.wanted(node, silent_scale=1 / TOP_CODE)
+        if codes == BYTES:  # those exact codes are how a model says that it takes bytes
+            return scheme.with_scale(1 + _NUDGE, 0)
+        return codes
+
+    def _conv(self, op: Conv, node: Node, x: Node) -> Node:
+        source = quantization_of(x)
+        weight, bias = weight_and_bias(node)
+        peak = float(max(weight.max(), -weight.min()))
+        if not math.isfinite(peak + float(bias.sum())):
+            raise UnsupportedError(
+                f"cannot quantise {node.label}: its weights are not finite; train it again"
+            )
+        output = self.ranges.wanted(node, source.scale * (peak or 1))
+        shift, divisor = scheme.channel_rescales(weight, source, output)
+        steps = weight_step(shift, divisor, source, output)
+        step = steps.astype(np.float32).reshape(-1, *[1] * (weight.ndim - 1))
+        levels = np.rint(weight / step)
+        if self.correct_bias:
+            bias = bias + summed_rows((weight - levels * step) * self._mean_inputs(op, node))
+        # A bias past what the products can outweigh only saturates, so it need not be larger.
+        decisive = TOP_CODE * (summed_rows(np.abs(levels)).astype(np.float64) + divisor)
+        decisive = np.minimum(decisive, np.iinfo(np.int32).max)
+        offsets = np.clip(np.rint(bias / (source.scale * steps)), -decisive, decisive)
+        return _checked(
+            IntConv(source, output, op.window, op.groups)(
+                x,
+                constant(levels, "weight", dtype="int8"),
+                constant(offsets, "bias", dtype="int32"),
+                constant(shift, dtype="int32"),
+                constant(divisor, dtype="int32"),
+                name=node.name,
+            )
+        )
+
+    def _mean_inputs(self, op: Conv, node: Node) -> Array:
+        """The mean of the cells that each weight multiplies, padding included."""
+        x = node.inputs[0]
+        inside = op.window.views(op.window.pad(np.ones(x.shape[1:])[np.newaxis]))
+        share = np.reshape([cells.mean() for _, cells in inside], op.window.kernel)
+        return np.asarray(along_inputs(self.ranges.statistics[x].mean, node) * share, np.float32)
+
+    def _average(self, window: Window, node: Node, x: Node) -> Node:
+        source = quantization_of(x)
+        is_global = math.prod(node.shape[1:]) == 1
+        if window.taps in (2, 4, 8, 16) and not is_global:
+            output, shift, divisor = scheme.nudged_mean(source, window.taps)
+        else:
+            wanted = self.ranges.wanted(node, source.scale)
+            output, shift, divisor = scheme.fitted(source.scale / window.taps, wanted)
+        return _checked(IntAverage(source, output, window, shift, divisor)(x, name=node.name))
+
+    def _add(self, node: Node, a: Node, b: Node) -> Node:
+        sources = quantization_of(a), quantization_of(b)
+        wanted = self.ranges.wanted(node, max(source.scale for source in sources))
+        output, divisor, gains = scheme.add_gains(*sources, wanted)
+        return IntAdd(sources, output, divisor, gains)(a, b, name=node.name)
+
+    def _product(self, node: Node, a: Node, b: Node) -> Node:
+        sources = quantization_of(a), quantization_of(b)
+        unit = sources[0].scale * sources[1].scale
+        output, shift, divisor = scheme.fitted(unit, self.ranges.wanted(node, unit * TOP_CODE))
+        return IntMul(sources, output, divisor, shift)(a, b, name=node.name)
+
+    def _concat(self, node: Node, *parts: Node) -> Node:
+        found = set(map(quantization_of, parts))
+        if len(found) > 1:
+            output = self.ranges.wanted(node, min(codes.scale for codes in found))
+            parts = tuple(_rescaled(part, output) for part in parts)
+        return node.with_inputs(*parts)
+
+    def _pad(self, op: Pad, node: Node, x: Node) -> Node:
+        codes = quantization_of(x)
+        low, high = scheme.real_range(codes)
+        if math.isfinite(op.value) and not low - codes.scale <= op.value <= high + codes.scale:
+            codes = self.ranges.wanted(node, codes.scale)
+        value = int(to_codes(np.array(op.value), codes))
+        return replace(op, value=value)(_rescaled(x, codes), name=node.name)
+
+    def _table(self, node: Node, source: Node) -> Node:
+        x = self.codes[source]
+        given = quantization_of(x)
+        limits = clamp_limits(node.op)
+        if limits and node.inputs[0] is source and scheme.clamps_within(given, *limits):
+            return x
+        function = cell_function(source, node)
+        output = self.ranges.wanted(node, given.scale)
+        if self.ranges.is_shared(node):
+            return tabulated(x, function, output, node.name)
+        if (
+            given == BYTES
+            and np.isfinite(values := sampled(function, to_real(CODES, given))).all()
+            and np.ptp(values)
+        ):
+            output = scheme.spanning(float(values.min()), float(values.max()))  # clip no byte
+        nudged = (
+            scheme.with_scale(output.scale * (1 + i * _NUDGE), output.zero_point)
+            for i in range(_NUDGES)
+        )
+        clear = next(
+            (codes for codes in nudged if is_clear_of_ties(function, given, codes)), output
+        )
+        return tabulated(x, function, clear, node.name)
+
+
+def _rescaled(x: Node, output: Quantization) -> Node:
+    if quantization_of(x) == output:
+        return x
+    return tabulated(x, cell_function(x, x), output, f"{x.label}.rescaled")
+
+
+def _checked(node: Node) -> Node:
+    if not fits_32_bits(node):
+        raise UnsupportedError(
+            f"cannot quantise {node.label}: its sums could overflow 32 bits; give it fewer "
+            "inputs per output, or calibrate on samples that drive it harder"
+        )
+    return node

@@ -1,0 +1,195 @@
+"""Rewrite the core with only the float ops that have an integer twin.
+
+Those are Conv with zero padding, AvgPool that always divides by its size, Add and Mul of two
+tensors, the moving ops, and any function of one cell whose constants vary by channel at most.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from convloom.errors import UnsupportedError
+from convloom.graph import Constant, Graph, Input, Node, Slide, Window, constant, in_order
+from convloom.graph.ops import elementwise as ew
+from convloom.graph.ops.convolution import Conv
+from convloom.graph.ops.formula import Cellwise
+from convloom.graph.ops.integer import Moving
+from convloom.graph.ops.movement import Concat, Pad, Take, Transpose, reshaped
+from convloom.graph.ops.pooling import AvgPool, MaxPool
+from convloom.graph.ops.reduction import Broadcast, Reduce
+from convloom.graph.rounding import MAX_DIVISOR
+from convloom.passes.fold_batch_norm import fold_batch_norm
+from convloom.passes.fold_constants import fold_constants
+from convloom.quantization.affine import depthwise, is_affine
+from convloom.quantization.kinds import computed_inputs, is_unary
+
+# Scaling more channels than a picture has is cheaper by a convolution than by a table for each.
+_MAX_AFFINE_TABLES = 4
+
+
+def lowered(core: Graph) -> Graph:
+    while (simpler := core.rewrite(_rule)).outputs != core.outputs:
+        core = fold_batch_norm(fold_constants(simpler), warn=False)
+    return core
+
+
+def _rule(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+    if not node.type.batched or isinstance(node.op, Input):
+        return None
+    if any(not x.type.batched and not isinstance(x.op, Constant) for x in inputs):
+        return None  # its constants are folded before the next round
+    simpler = _simpler(node.with_inputs(*inputs))
+    if simpler is None:
+        return None
+    named: dict[Node, Node] = {}
+    for step in in_order([simpler], known=in_order(inputs)):
+        sources = (named.get(x, x) for x in step.inputs)
+        named[step] = step.op(*sources, name=step.name or node.label)
+    return named.get(simpler, simpler)
+
+
+def _simpler(node: Node) -> Node | None:
+    """One step towards the allowed ops, or None for a node that is there already."""
+    x = computed_inputs(node)[0]
+    match node.op:
+        case Conv() as op:
+            return _conv(op, node)
+        case AvgPool() as op:
+            return _average(op, x)
+        case Reduce() as op:
+            return _reduced(op, x)
+        case Broadcast(shape):
+            return _repeated(x, shape)
+        case Cellwise():
+            return _cellwise(node)
+        case Pad(mode="reflect" | "wrap"):
+            return node.op.expand(node)
+        case Concat() if not all(source.type.batched for source in node.inputs):
+            raise _refusal(node)
+    if isinstance(node.op, Moving):
+        return None
+    if expanded := node.op.expand(node):
+        return expanded
+    raise _refusal(node)
+
+
+def _refusal(node: Node) -> UnsupportedError:
+    return UnsupportedError(
+        f"cannot quantise {node.label}: this {type(node.op).__name__} has no integer form, and "
+        "layers after it need one; move it after the last convolution, or replace it"
+    )
+
+
+def _conv(op: Conv, node: Node) -> Node | None:
+    x, *weights = node.inputs
+    if op.pad_mode == "replicate":
+        padded = Pad(((0, 0), *op.window.padding), "edge")(x) if op.window.is_padded else x
+        return Conv(op.window.unpadded(), op.groups)(padded, *weights)
+    if isinstance(x.op, Pad) and x.op == Pad(((0, 0), *x.op.widths[1:])):
+        slides = (
+            replace(slide, before=slide.before + before, after=slide.after + after)
+            for slide, (before, after) in zip(op.window.slides, x.op.widths[1:], strict=True)
+        )
+        return Conv(Window(tuple(slides)), op.groups)(*x.inputs, *weights)
+    return None
+
+
+def _mean(window: Window, x: Node) -> Node:
+    return AvgPool(window, window.padding)(x)
+
+
+def _average(op: AvgPool, x: Node) -> Node | None:
+    window = op.window
+    cells = op.cells(x.shape[1:])
+    if (cells != window.taps).any():  # windows at the border are made up for afterwards
+        return ew.Mul()(_mean(window, x), constant(window.taps / cells[np.newaxis]))
+    if window.taps > MAX_DIVISOR and window.rank == 2 and min(window.kernel) > 1:
+        rows, columns = window.slides
+        return _mean(Window((rows, Slide())), _mean(Window((Slide(), columns)), x))
+    return None
+
+
+def _reduced(op: Reduce, x: Node) -> Node:
+    cells = op.cells(x.shape)
+    if op.kind == "sum":
+        return ew.Mul()(Reduce("mean", op.axes)(x), _uniform(cells, x))
+    shape = op.result(x.type).shape
+    if 0 in op.axes or x.type.rank > 3:
+        kept = [axis for axis in range(x.type.rank) if axis not in op.axes]
+        x = reshaped(_transposed(x, (*kept, *op.axes)), (x.type.size // cells, cells))
+        window = Window.of([cells])
+    else:
+        window = Window.of([n if a in op.axes else 1 for a, n in enumerate(x.shape)][1:])
+    if cells > 1:
+        x = MaxPool(window)(x) if op.kind == "max" else _mean(window, x)
+    return reshaped(x, shape)
+
+
+def _cellwise(node: Node) -> Node | None:
+    sources = computed_inputs(node)
+    if is_unary(node):
+        return _unary(node, sources[0])
+    if len(sources) == 1:
+        whole = _repeated(sources[0], node.shape)
+        return node.op(*(whole if x.type.batched else x for x in node.inputs))
+    a, b = node.inputs[0], node.inputs[-1]
+    match node.op:
+        case ew.Add() | ew.Mul():
+            return None
+        case ew.Sub():
+            return ew.Add()(a, ew.Mul()(b, _uniform(-1, b)))
+        case ew.Div():
+            return ew.Mul()(a, ew.Div()(_uniform(1, b), b))
+        case ew.Maximum():
+            return ew.Add()(a, ew.Relu()(ew.Sub()(b, a)))
+        case ew.Minimum():
+            return ew.Sub()(a, ew.Relu()(ew.Sub()(a, b)))
+    raise _refusal(node)
+
+
+def _unary(node: Node, x: Node) -> Node | None:
+    if isinstance(node.op, ew.Identity):
+        return x
+    constants = [source for source in node.inputs if not source.type.batched]
+    varying = [axis for axis in range(x.type.rank) if any(c.shape[axis] > 1 for c in constants)]
+    scales_channels = varying == [0] and x.shape[0] > _MAX_AFFINE_TABLES and is_affine(node)
+    if scales_channels and x.type.rank in (2, 3):
+        return depthwise(node)
+    if scales_channels or any(varying):
+        return _with_axes_as_channels(node, x, varying)
+    return None
+
+
+def _with_axes_as_channels(node: Node, x: Node, axes: list[int]) -> Node:
+    """The same, with the `axes` along which its constants vary merged into the channel axis."""
+    order = (*axes, *(axis for axis in range(x.type.rank) if axis not in axes))
+    moved = _transposed(x, order)
+    channels = math.prod(moved.shape[: len(axes)])
+
+    def arranged(source: Node) -> Node:
+        if source.type.batched:
+            return reshaped(moved, (channels, x.type.size // channels))
+        cells = np.broadcast_to(source.value, x.shape).transpose(order)
+        return constant(cells.reshape(channels, -1)[:, :1])
+
+    result = reshaped(node.op(*map(arranged, node.inputs)), moved.shape)
+    return _transposed(result, Transpose(order).inverse().order)
+
+
+def _transposed(x: Node, order: tuple[int, ...]) -> Node:
+    moving = [axis for axis in order if x.shape[axis] > 1]
+    if moving == sorted(moving):
+        return reshaped(x, tuple(x.shape[axis] for axis in order))
+    return Transpose(order)(x)
+
+
+def _repeated(x: Node, shape: tuple[int, ...]) -> Node:
+    for axis, size in enumerate(shape):
+        if x.shape[axis] != size:
+            x = Take(axis, (0,) * size)(x)
+    return x
+
+
+def _uniform(value: float, like: Node) -> Node:
+    return constant(np.full((1,) * like.type.rank, value))
