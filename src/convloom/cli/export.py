@@ -1,0 +1,69 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from convloom.cli.options import (
+    BgrOption,
+    InputOption,
+    JsonOption,
+    MeanOption,
+    ModelArgument,
+    SeedOption,
+    StdOption,
+    show,
+)
+
+VERILOG = "Verilog"
+
+
+def export(
+    model: ModelArgument,
+    to: Annotated[Literal["onnx", "c", "verilog"], typer.Option(case_sensitive=False)],
+    out: Annotated[Path, typer.Option(help="A file for ONNX, or a folder for C and Verilog.")],
+    input_shape: InputOption = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
+    bgr: BgrOption = False,
+    seed: SeedOption = 0,
+    force: Annotated[
+        bool, typer.Option("--force", help="Overwrite files that convloom did not write.")
+    ] = False,
+    prefix: Annotated[
+        str | None, typer.Option(help="Start every name in the C with this.", show_default="model")
+    ] = None,
+    multipliers: Annotated[
+        int | None, typer.Option(min=1, help="The most to use.", rich_help_panel=VERILOG)
+    ] = None,
+    arch: Annotated[
+        Literal["stream", "systolic"] | None,
+        typer.Option(help="All layers on the chip, or one array.", rich_help_panel=VERILOG),
+    ] = None,
+    part: Annotated[
+        str | None, typer.Option(help="An FPGA to fit, such as xc7z020.", rich_help_panel=VERILOG)
+    ] = None,
+    hardware: Annotated[
+        Path | None,
+        typer.Option(
+            help="Write only a program and weights, for the systolic design in this folder.",
+            rich_help_panel=VERILOG,
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a model as ONNX, or an int8 model as C or Verilog."""
+    from convloom import exporting, loading
+
+    report = exporting.export(
+        loading.load(model, input_shape, mean=mean, std=std, bgr=bgr),
+        to,
+        out,
+        seed=seed,
+        force=force,
+        prefix=prefix,
+        multipliers=multipliers,
+        arch=arch,
+        part=part,
+        hardware=hardware,
+    )
+    show(report, as_json)

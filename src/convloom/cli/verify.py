@@ -1,0 +1,24 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from convloom.cli.options import DataOption, JsonOption, show
+
+
+def verify(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Exported C or Verilog.")],
+    data: DataOption,
+    samples: Annotated[int, typer.Option(min=1, help="The most test samples to run.")] = 100,
+    stalls: Annotated[
+        bool, typer.Option("--stalls", help="Hold up a Verilog design's buses at random.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Build and run exported C or Verilog, and compare every output with the int8 model."""
+    from convloom import verifying
+
+    result = verifying.verify(folder, data, samples, stalls=stalls)
+    show(result, as_json)
+    if not result.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,109 @@
+"""Compare what an export computed with the integer reference, and say where they first part."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from convloom.deployment.core import Deployment
+from convloom.graph import Array, Node, reference
+from convloom.report import Report
+
+# Given a sample's number, the tensors that the export computed for it, for the layers of the core
+# that it can show. Each is one sample's, in the node's own shape.
+Probe = Callable[[int], Mapping[Node, Array]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    sample: int
+    layer: str
+    cell: tuple[int, ...]
+    expected: int
+    found: int
+    wrong_cells: int
+    cells: int
+
+    def __str__(self) -> str:
+        return (
+            f"The first layer that differs is {self.layer}, on sample {self.sample}: "
+            f"{self.wrong_cells:,} of its {self.cells:,} values are wrong, and the one at "
+            f"{list(self.cell)} is {self.found} where it should be {self.expected}."
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Verification(Report):
+    """`mismatches` counts samples with any wrong output. `figures` are the target's own."""
+
+    subject: str
+    samples: int
+    mismatches: int
+    first: Difference | None = None
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return not self.mismatches
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "samples": self.samples,
+            "mismatches": self.mismatches,
+            "first_difference": self.first and asdict(self.first),
+            **self.figures,
+            "notes": list(self.notes),
+        }
+
+    def __rich__(self) -> RenderableType:
+        if self.passed:
+            claim = f"gives the int8 model's bytes on all {self.samples:,} samples."
+            verdict = Text.assemble(("Exact: ", "bold green"), f"{self.subject} {claim}")
+        else:
+            claim = f"differs on {self.mismatches:,} of {self.samples:,} samples."
+            verdict = Text.assemble(("Mismatch: ", "bold red"), f"{self.subject} {claim}")
+        figures = Table.grid(padding=(0, 2))
+        for key, value in self.figures.items():
+            shown = f"{round(value, 3):,}" if isinstance(value, int | float) else str(value)
+            figures.add_row(Text(key.replace("_", " ")), Text(shown))
+        lines = [str(self.first)] * (self.first is not None) + list(self.notes)
+        return Group(verdict, *map(Text, lines), *[figures] * bool(self.figures))
+
+
+def compare(
+    subject: str,
+    deployment: Deployment,
+    codes: Array,
+    outputs: Sequence[Array],
+    probe: Probe | None = None,
+    figures: Mapping[str, Any] | None = None,
+) -> Verification:
+    """`outputs` holds a batch for each output of the core. `probe` is called only on a mismatch."""
+    wrong = np.zeros(len(codes), bool)
+    for found, expected in zip(outputs, deployment.expected(codes), strict=True):
+        wrong |= (found.reshape(expected.shape) != expected).reshape(len(codes), -1).any(1)
+    first = None
+    if wrong.any():
+        sample = int(wrong.argmax())
+        seen = dict(probe(sample)) if probe else {}
+        seen |= {n: y[sample] for n, y in zip(deployment.core.outputs, outputs, strict=True)}
+        first = _first_difference(deployment, codes, sample, seen)
+    return Verification(subject, len(codes), int(wrong.sum()), first, figures or {})
+
+
+def _first_difference(
+    deployment: Deployment, codes: Array, sample: int, seen: Mapping[Node, Array]
+) -> Difference | None:
+    for node, batch in reference.trace(deployment.core, codes[sample : sample + 1]):
+        if node in seen:
+            expected, found = batch[0], seen[node].reshape(node.shape)
+            if len(places := np.argwhere(found != expected)):
+                cell = tuple(places[0].tolist())
+                values = int(expected[cell]), int(found[cell])
+                return Difference(sample, node.label, cell, *values, len(places), node.type.size)
+    return None

@@ -1,0 +1,129 @@
+"""The part of an int8 model that C and Verilog compute, and how samples become its input."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from convloom.errors import UnsupportedError
+from convloom.graph import Array, Graph, Input, Node, Quantization, reference, rewritten
+from convloom.graph.ops.integer import (
+    Dequantize,
+    Quantize,
+    Table,
+    float_head,
+    float_tail,
+    quantization_of,
+)
+from convloom.graph.ops.linear import DequantizeLinear
+from convloom.graph.rounding import BYTES, CODES
+from convloom.model import Model
+
+_BATCH_CELLS = 1 << 21
+
+
+def integer_core(graph: Graph) -> Graph:
+    """From one uint8 input, the model's first codes, to its last integer tensors."""
+    entry = _entry(graph)
+    # A table that only relabels the bytes, as subtracting a mean does, costs nothing.
+    user = graph.only_user(entry)
+    if user and isinstance(user.op, Table) and (user.inputs[1].value == CODES).all():
+        entry = user
+    start = Input(entry.type)(name=graph.inputs[0].name or "input")
+    ends = (n for n in (*graph.outputs, *graph.nodes) if isinstance(n.op, Dequantize))
+    last = list(dict.fromkeys(node.inputs[0] for node in ends))
+    new = rewritten(last, lambda node, _: start if node is entry else None)
+    return Graph((start,), tuple(new[node] for node in last))
+
+
+def _entry(graph: Graph) -> Node:
+    entries = [node for node in graph.nodes if isinstance(node.op, Quantize)]
+    if len(entries) == 1 and len(graph.inputs) == 1:
+        return entries[0]
+    foreign = entries or any(isinstance(node.op, DequantizeLinear) for node in graph.nodes)
+    state = "was quantised by another tool, whose roundings have ties" if foreign else "is float"
+    raise UnsupportedError(
+        f"C and Verilog need convloom's int8, but this model {state}; first run: "
+        "convloom quantize MODEL --data DATA --out int8.onnx"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Deployment:
+    """An int8 model as it is stored in an exported folder. `file` is its ONNX."""
+
+    model: Model
+    file: bytes
+
+    @staticmethod
+    def of(model: Model) -> "Deployment":
+        """The model is saved and read back, so that `verify` will see the very same layers."""
+        from convloom.onnx_io.saving import model_to_onnx
+
+        _entry(model.graph)
+        return Deployment.read(model_to_onnx(model).SerializeToString(), model.name)
+
+    @staticmethod
+    def read(file: bytes, name: str) -> "Deployment":
+        import onnx
+
+        from convloom.onnx_io.reading import read_onnx
+
+        return Deployment(replace(read_onnx(onnx.load_from_string(file)), name=name), file)
+
+    @cached_property
+    def core(self) -> Graph:
+        return integer_core(self.model.graph)
+
+    @cached_property
+    def head(self) -> Graph:
+        """From the model's own input to the core's."""
+        return Graph(self.model.graph.inputs, (_entry(self.model.graph),))
+
+    @property
+    def entering(self) -> Quantization:
+        return quantization_of(self.head.outputs[0])
+
+    @property
+    def takes_bytes(self) -> bool:
+        """Whether the core's input is the sample's raw bytes."""
+        return self.entering == BYTES
+
+    @property
+    def input_note(self) -> str:
+        """One sentence for generated comments and manuals: what to feed the core."""
+        if self.takes_bytes:
+            return "Each input is a raw byte, 0 to 255; any normalisation is built in."
+        codes = self.entering
+        rule = f"clamp(rint(x / {codes.scale:.9g}) + {codes.zero_point}, 0, 255), in float32"
+        steps = ", ".join(map(_step_text, float_head(self.model.graph)))
+        where = f", where x is the sample after these steps: {steps}" if steps else ""
+        return f"Each input is the code {rule}{where}."
+
+    @property
+    def output_note(self) -> str:
+        """One sentence on the float steps that the model takes after the core, or nothing."""
+        steps = ", ".join(dict.fromkeys(type(n.op).__name__ for n in float_tail(self.model.graph)))
+        return f"model.onnx goes on in float with {steps}, which is left to you." if steps else ""
+
+    def codes(self, samples: Array) -> Array:
+        """The core's input for samples in the model's own shape."""
+        return _in_batches(self.head, samples)[0]
+
+    def expected(self, codes: Array) -> tuple[Array, ...]:
+        """The core's outputs, by the NumPy reference."""
+        return _in_batches(self.core, codes)
+
+
+def _step_text(node: Node) -> str:
+    values = (x.value.ravel() for x in node.inputs if not x.type.batched)
+    shown = [
+        " ".join(f"{v:.9g}" for v in row) if len(row) <= 4 else "(see model.onnx)" for row in values
+    ]
+    return " ".join([type(node.op).__name__, *shown])
+
+
+def _in_batches(graph: Graph, x: Array) -> tuple[Array, ...]:
+    size = max(1, _BATCH_CELLS // sum(n.type.size for n in graph.nodes if n.type.batched))
+    parts = (reference.evaluate(graph, x[at : at + size]) for at in range(0, len(x), size))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,98 @@
+"""Export a model as an ONNX file, or as a folder of C or Verilog."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from convloom.deployment import Deployment
+from convloom.errors import ConvloomError
+from convloom.files import PathLike
+from convloom.graph import Shape
+from convloom.loading import ModelLike, load
+from convloom.model import Model
+from convloom.passes.initialise import seeded
+from convloom.report import Report
+
+Format = Literal["onnx", "c", "verilog"]
+Architecture = Literal["stream", "systolic"]
+
+
+@dataclass(frozen=True, repr=False)
+class SavedModel(Report):
+    path: Path
+    seeded: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return {"path": str(self.path), "bytes": self.path.stat().st_size, "seeded": self.seeded}
+
+    def __rich__(self) -> RenderableType:
+        untrained = " The model had no weights, so it has seeded random ones." * self.seeded
+        return Text(f"Wrote {self.path} ({self.path.stat().st_size:,} bytes).{untrained}")
+
+
+def export(
+    model: ModelLike,
+    to: Format,
+    out: PathLike,
+    *,
+    input_shape: Shape | str | None = None,
+    seed: int = 0,
+    force: bool = False,
+    prefix: str | None = None,
+    multipliers: int | None = None,
+    arch: Architecture | None = None,
+    part: str | None = None,
+    hardware: PathLike | None = None,
+) -> Report:
+    """Write `model` to `out`, and report what it will need there.
+
+    C and Verilog need an int8 model. `prefix` starts every name in the C. `multipliers`, `arch`,
+    `part` and `hardware` shape the Verilog. `force` overwrites files that convloom did not write.
+    """
+    owners = {
+        "c": {"prefix": prefix},
+        "verilog": {"multipliers": multipliers, "arch": arch, "part": part, "hardware": hardware},
+        "onnx": {},
+    }
+    _check_options(to, owners)
+    loaded = load(model, input_shape)
+    if to == "onnx":
+        return _export_onnx(loaded, Path(out), seed)
+    deployment = Deployment.of(loaded)
+    if to == "c":
+        from convloom.embedded import export_c
+
+        return export_c(deployment, Path(out), prefix=prefix, force=force)
+    from convloom.hardware.export import export_verilog
+
+    return export_verilog(
+        deployment,
+        Path(out),
+        multipliers=multipliers,
+        arch=arch,
+        part=part,
+        hardware=hardware,
+        force=force,
+    )
+
+
+def _check_options(to: str, owners: dict[str, Any]) -> None:
+    if to not in owners:
+        raise ConvloomError(f"cannot export to {to!r}; choose onnx, c or verilog")
+    for owner, options in owners.items():
+        for name, value in options.items():
+            if value is not None and owner != to:
+                raise ConvloomError(f"--{name} is for --to {owner}; leave it out for --to {to}")
+
+
+def _export_onnx(model: Model, out: Path, seed: int) -> SavedModel:
+    if out.is_dir():
+        raise ConvloomError(f"{out} is a folder; name a file, such as {out / 'model.onnx'}")
+    untrained = not model.graph.has_values
+    if untrained:
+        model = replace(model, graph=seeded(model.graph, seed))
+    model.save(out)
+    return SavedModel(out, untrained)
