@@ -1,3 +1,5 @@
+from .api import compile as compile
+from .api import load as load
 from .data import load_data as load_data
 from .errors import ConvloomError as ConvloomError
 from .exporting import export as export

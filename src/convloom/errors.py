@@ -11,3 +11,11 @@ class ShapeError(ConvloomError):
 
 class UnsupportedError(ConvloomError):
     """The model is sound, but this job cannot be done for one of its layers."""
+
+
+class InputShapeNeededError(ConvloomError):
+    """The model does not say how large a sample is."""
+
+
+class ConvloomWarning(UserWarning):
+    """The job goes on, but its result may not be what the user wants."""

@@ -7,7 +7,7 @@ from typing import Literal
 from convloom.errors import ConvloomError
 from convloom.files import PathLike
 from convloom.graph import Graph, Shape, format_shape
-from convloom.passes.layout import is_channels_last
+from convloom.passes.layout import absorb_transposes, is_channels_last
 from convloom.passes.normalize import Normalization, normalized
 
 
@@ -30,6 +30,8 @@ class Model:
 
     `normalization` records a step that the graph already holds, so the model takes raw values.
     `unbatched` names the inputs and outputs that have no batch axis in the file they came from.
+    With `mixes_samples`, that file lets the samples of a batch affect each other, so this graph
+    stands for it only on a batch of one.
     """
 
     graph: Graph
@@ -38,6 +40,9 @@ class Model:
     normalization: Normalization | None = None
     name: str = "model"
     unbatched: frozenset[str] = frozenset()
+    mixes_samples: bool = False
+    from_pytorch: bool = False
+    held_out: str = ""  # a digest of the samples that training set aside, if it chose them
 
     @property
     def input_shape(self) -> Shape:
@@ -58,7 +63,7 @@ class Model:
                 "leave out --mean, --std and --bgr"
             )
         axis = len(self.input_shape) - 1 if self.channels_last else 0
-        graph = normalized(self.graph, normalization, axis)
+        graph = absorb_transposes(normalized(self.graph, normalization, axis))
         return replace(self, graph=graph, normalization=normalization)
 
     def save(self, path: PathLike) -> None:

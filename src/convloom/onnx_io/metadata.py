@@ -22,6 +22,7 @@ def write_metadata(model: Model, proto: onnx.ModelProto) -> None:
     record = {
         "format": FORMAT,
         "classes": model.classes,
+        "held_out": model.held_out,
         "picture": asdict(model.picture),
         "normalization": model.normalization and asdict(model.normalization),
     }
@@ -53,5 +54,10 @@ def _described(model: Model, record: dict[str, Any]) -> Model:
     if step := record["normalization"]:
         mean, std = (tuple(map(float, step[key])) for key in ("mean", "std"))
         normalization = Normalization(mean, std, bool(step["bgr"]))
-    classes = tuple(map(str, record["classes"]))
-    return replace(model, classes=classes, picture=picture, normalization=normalization)
+    return replace(
+        model,
+        classes=tuple(map(str, record["classes"])),
+        picture=picture,
+        normalization=normalization,
+        held_out=str(record["held_out"]),
+    )

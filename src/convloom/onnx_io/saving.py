@@ -19,8 +19,10 @@ from convloom.passes.to_qdq import to_qdq
 _IR_VERSION = 9  # the oldest that holds OPSET, so that older runtimes open the file
 
 
-def to_onnx(graph: Graph, unbatched: Collection[str] = ()) -> onnx.ModelProto:
-    """The batch axis is free, unless some inputs or outputs are `unbatched`: then it is 1."""
+def to_onnx(
+    graph: Graph, unbatched: Collection[str] = (), free_batch: bool = True
+) -> onnx.ModelProto:
+    """The inputs and outputs named in `unbatched` get no batch axis, which needs a batch of 1."""
     if not graph.has_values:
         raise ConvloomError(
             "this model has no weights yet; train it, or use export --to onnx for seeded ones"
@@ -32,7 +34,7 @@ def to_onnx(graph: Graph, unbatched: Collection[str] = ()) -> onnx.ModelProto:
     out = Writer(reserved=input_names + output_names)
 
     def declare(node: Node, name: str) -> onnx.ValueInfoProto:
-        batch = () if name in unbatched else (1 if unbatched else "batch",)
+        batch = () if name in unbatched else ("batch" if free_batch else 1,)
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(node.type.dtype))
         return helper.make_tensor_value_info(name, kind, (*batch, *node.shape))
 
@@ -74,7 +76,8 @@ def _name_outputs(out: Writer, results: dict[str, str]) -> None:
 
 
 def model_to_onnx(model: Model) -> onnx.ModelProto:
-    proto = to_onnx(model.graph, model.unbatched)
+    free_batch = not model.unbatched and not model.mixes_samples
+    proto = to_onnx(model.graph, model.unbatched, free_batch)
     write_metadata(model, proto)
     return proto
 

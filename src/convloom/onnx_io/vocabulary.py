@@ -1,24 +1,33 @@
 """ONNX's names for the ops that have no settings, shared by the reader and the writer."""
 
-from convloom.graph import Op
+from onnx import TensorProto
+
+from convloom.graph import DType, Op
+from convloom.graph.ops import activations
 from convloom.graph.ops import elementwise as ew
 
-PLAIN_OPS: dict[str, Op] = {
+UNARY_OPS: dict[str, Op] = {
+    "Abs": activations.Abs(),
+    "Erf": activations.Erf(),
+    "Exp": ew.Exp(),
+    "Floor": activations.Floor(),
+    "HardSwish": ew.HardSwish(),
+    "Log": ew.Log(),
+    "Mish": activations.Mish(),
+    "Relu": ew.Relu(),
+    "Round": activations.Round(),
+    "Sigmoid": ew.Sigmoid(),
+    "Softplus": activations.Softplus(),
+    "Sqrt": ew.Sqrt(),
+    "Tanh": ew.Tanh(),
+}
+BINARY_OPS: dict[str, Op] = {
     "Add": ew.Add(),
     "Div": ew.Div(),
-    "Exp": ew.Exp(),
-    "HardSwish": ew.HardSwish(),
-    "Identity": ew.Identity(),
-    "Log": ew.Log(),
     "Max": ew.Maximum(),
     "Min": ew.Minimum(),
     "Mul": ew.Mul(),
-    "PRelu": ew.PRelu(),
-    "Relu": ew.Relu(),
-    "Sigmoid": ew.Sigmoid(),
-    "Sqrt": ew.Sqrt(),
     "Sub": ew.Sub(),
-    "Tanh": ew.Tanh(),
 }
 
 # The primitives of `graph.expr`.
@@ -37,4 +46,15 @@ PRIMITIVES = {
     "log": "Log",
     "tanh": "Tanh",
     "round": "Round",
+}
+
+# The types that inputs and outputs may have. Every float type is computed as float32.
+ELEMENT_TYPES: dict[int, DType] = {
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float32",
+    TensorProto.FLOAT16: "float32",
+    TensorProto.BFLOAT16: "float32",
+    TensorProto.UINT8: "uint8",
+    TensorProto.INT8: "int8",
+    TensorProto.INT32: "int32",
 }

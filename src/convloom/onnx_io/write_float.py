@@ -7,6 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from convloom.graph import Node, Op, Window
+from convloom.graph.ops import activations
 from convloom.graph.ops import elementwise as ew
 from convloom.graph.ops.convolution import Conv
 from convloom.graph.ops.formula import Cellwise
@@ -16,10 +17,11 @@ from convloom.graph.ops.normalization import BatchNorm, Dropout, LocalResponseNo
 from convloom.graph.ops.pooling import AvgPool, MaxPool
 from convloom.graph.ops.reduction import Broadcast, Reduce
 from convloom.graph.ops.resize import Resize
-from convloom.onnx_io.vocabulary import PLAIN_OPS, PRIMITIVES
+from convloom.graph.ops.transposed import ConvTranspose
+from convloom.onnx_io.vocabulary import BINARY_OPS, PRIMITIVES, UNARY_OPS
 from convloom.onnx_io.writer import Writer, write_op
 
-_PLAIN_NAMES: dict[Op, str] = {op: kind for kind, op in PLAIN_OPS.items()}
+_PLAIN_NAMES: dict[Op, str] = {op: kind for kind, op in (UNARY_OPS | BINARY_OPS).items()}
 _BEFORE_THE_START = np.iinfo(np.int64).min
 
 
@@ -58,6 +60,12 @@ def write_conv(op: Conv, inputs: list[str], name: str, out: Writer) -> str:
 @write_op.register
 def _conv(op: Conv, node: Node, out: Writer) -> str:
     return write_conv(op, out.operands(node), node.label, out)
+
+
+@write_op.register
+def _conv_transpose(op: ConvTranspose, node: Node, out: Writer) -> str:
+    settings = {"group": op.groups, "output_padding": op.extra, **window_attributes(op.window)}
+    return out.emit("ConvTranspose", out.operands(node), node.name, **settings)
 
 
 @write_op.register
@@ -115,6 +123,10 @@ def _cellwise(op: Cellwise, node: Node, out: Writer) -> str:
     match op:
         case _ if op in _PLAIN_NAMES:
             return out.emit(_PLAIN_NAMES[op], inputs, node.name)
+        case ew.Identity():
+            return inputs[0]
+        case ew.PRelu():
+            return out.emit("PRelu", inputs, node.name)
         case ew.Clip(low, high):
             return out.emit("Clip", [*inputs, number(low), number(high)], node.name)
         case ew.LeakyRelu(slope):
@@ -126,6 +138,14 @@ def _cellwise(op: Cellwise, node: Node, out: Writer) -> str:
         case ew.Silu():
             gate = out.emit("Sigmoid", inputs, f"{node.label}.gate")
             return out.emit("Mul", [*inputs, gate], node.label)
+        case activations.Elu(alpha, 1):
+            return out.emit("Elu", inputs, node.name, alpha=float(alpha))
+        case activations.Elu(alpha, gain):
+            return out.emit("Selu", inputs, node.name, alpha=float(alpha), gamma=float(gain))
+        case activations.Gelu(approximate):
+            return out.emit("Gelu", inputs, node.name, approximate="tanh" if approximate else None)
+        case activations.Power(exponent):
+            return out.emit("Pow", [*inputs, number(exponent)], node.name)
     return op.expression(len(inputs)).interpret(inputs, number, apply)
 
 

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from convloom.errors import UnsupportedError
 from convloom.graph import Array, Constant, Node, Op, in_order
 
-OPSET = 19
+OPSET = 20
 
 
 class Names:

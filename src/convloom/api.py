@@ -1,0 +1,37 @@
+"""`cl.load` and `cl.compile`: the forms for Python users, who may leave the input's size open."""
+
+from convloom import loading
+from convloom.errors import InputShapeNeededError
+from convloom.loading import ModelLike, UnsizedModel
+from convloom.model import Model
+from convloom.running import Runner, UnsizedRunner
+from convloom.settings import Numbers, ShapeLike
+
+
+def load(
+    model: ModelLike,
+    input_shape: ShapeLike | None = None,
+    *,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    bgr: bool = False,
+) -> Model | UnsizedModel:
+    """Load a preset, an ONNX file, `file.py:Name`, a PyTorch module or a list of layers.
+
+    `input_shape` is that of one sample: channels first, or for an ONNX file in its own order.
+    A model that needs one and is given none takes it from the data that it meets.
+    `mean` and `std`, in raw units, and `bgr` put that preparation in front of the model.
+    """
+    unsized = loading.opened(model, mean, std, bgr)
+    try:
+        loaded = loading.load(unsized, input_shape)
+    except InputShapeNeededError:
+        return unsized
+    # A file that mixes the samples of a batch is read again for each batch size.
+    return unsized if loaded.mixes_samples and unsized.is_onnx and input_shape is None else loaded
+
+
+def compile(model: ModelLike, threads: int | None = None) -> Runner | UnsizedRunner:
+    """The model as a function of NumPy arrays of any batch size. Several outputs are a tuple."""
+    loaded = load(model)
+    return Runner(loaded, threads) if isinstance(loaded, Model) else UnsizedRunner(loaded, threads)

@@ -1,0 +1,37 @@
+"""How large a foreign model may be. Each limit is far above any real CNN."""
+
+import math
+
+from convloom.errors import ConvloomError
+from convloom.graph import Shape, format_shape
+
+MAX_NODES = 200_000
+MAX_AXES = 16
+MAX_SIZE = 1 << 22  # of a window, of padding, and of an axis whose cells are listed one by one
+MAX_CELLS = 1 << 31  # of one sample's tensor
+MAX_CONSTANT_CELLS = 1 << 29  # of all constants together: 2 GiB as float32
+
+
+class LimitError(ConvloomError):
+    """The model is past one of the limits."""
+
+    def __init__(self, what: str, limit: int) -> None:
+        super().__init__(f"{what}, and the limit is {limit:,}; use a smaller net or input")
+
+
+def check_size(size: int, what: str) -> None:
+    if size > MAX_SIZE:
+        raise LimitError(f"{what} has {size:,} cells", MAX_SIZE)
+
+
+def check_constant(shape: Shape) -> None:
+    """Call it before computing a constant of this shape."""
+    if math.prod(shape) > MAX_CONSTANT_CELLS:
+        raise LimitError(f"a constant has {math.prod(shape):,} values", MAX_CONSTANT_CELLS)
+
+
+def check_tensor(shape: Shape, name: str) -> None:
+    if len(shape) > MAX_AXES:
+        raise LimitError(f"{name} has {len(shape)} axes", MAX_AXES)
+    if math.prod(shape) > MAX_CELLS:
+        raise LimitError(f"{name} has {format_shape(shape)} values per sample", MAX_CELLS)

@@ -1,0 +1,85 @@
+"""A compiled model that takes and returns the same shapes as its ONNX file."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from convloom.errors import ConvloomError
+from convloom.graph import Array, Shape, format_shape
+from convloom.loading import UnsizedModel, load
+from convloom.model import Model
+from convloom.native.compiled import Compiled
+
+_SHAPES_KEPT = 32  # enough for a pyramid of picture sizes
+
+
+class Runner:
+    def __init__(self, model: Model, threads: int | None = None) -> None:
+        self.model = model
+        self._compiled = Compiled(model.graph, threads)
+        self._is_plain = not model.unbatched and not model.mixes_samples
+
+    def __call__(self, *inputs: Array) -> Array | tuple[Array, ...]:
+        outputs = self.outputs(*inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def outputs(self, *inputs: Array) -> tuple[Array, ...]:
+        try:
+            return self._compiled.outputs(*inputs) if self._is_plain else self._adapted(inputs)
+        except ConvloomError:
+            self._refuse_other_layout(inputs)
+            raise
+
+    def _adapted(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        """A tensor that has no batch axis in the file has none here either, for one sample."""
+        graph, unbatched = self.model.graph, self.model.unbatched
+        batches = [
+            np.expand_dims(x, 0) if node.name in unbatched and np.shape(x) == node.shape else x
+            for node, x in zip(graph.inputs, inputs, strict=False)
+        ]
+        outputs = self._compiled.outputs(*batches, *inputs[len(batches) :])
+        if len(batches[0]) == 1:
+            named = zip(graph.output_names, outputs, strict=True)
+            return tuple(y[0, ...] if name in unbatched else y for name, y in named)
+        if self.model.mixes_samples:
+            raise ConvloomError(
+                f"{self.model.name} lets the samples of a batch affect each other, and was loaded "
+                "for a batch of one; load it without input_shape, or give one sample at a time"
+            )
+        return outputs
+
+    def _refuse_other_layout(self, inputs: tuple[Array, ...]) -> None:
+        wanted = self.model.input_shape
+        given = np.shape(inputs[0])[1:] if inputs else wanted
+        if self.model.channels_last:
+            layout, turned, axes = "last", (*given[1:], *given[:1]), "1, -1"
+        else:
+            layout, turned, axes = "first", (*given[-1:], *given[:-1]), "-1, 1"
+        if turned == wanted != given:
+            raise ConvloomError(
+                f"{self.model.name} is channels {layout} ({format_shape(wanted)}), but gets "
+                f"samples of {format_shape(given)}; pass np.moveaxis(x, {axes})"
+            )
+
+
+class UnsizedRunner:
+    """Compiles the model for each shape of sample that it is called with."""
+
+    def __init__(self, model: UnsizedModel, threads: int | None = None) -> None:
+        self.model = model
+        self._threads = threads
+        self._sized = lru_cache(_SHAPES_KEPT)(self._compile)
+
+    def __call__(self, *inputs: Array) -> Array | tuple[Array, ...]:
+        return self._runner(inputs)(*inputs)
+
+    def outputs(self, *inputs: Array) -> tuple[Array, ...]:
+        return self._runner(inputs).outputs(*inputs)
+
+    def _compile(self, shapes: tuple[Shape, ...]) -> Runner:
+        return Runner(load(self.model, shapes), self._threads)
+
+    def _runner(self, inputs: tuple[Array, ...]) -> Runner:
+        shapes = tuple(np.shape(x) for x in inputs)
+        runner = self._sized(tuple(shape[1:] for shape in shapes))
+        return self._sized(shapes) if runner.model.mixes_samples else runner
