@@ -87,7 +87,7 @@ class Deployment:
     @property
     def takes_bytes(self) -> bool:
         """Whether the core's input is the sample's raw bytes."""
-        return self.entering == BYTES
+        return self.entering == BYTES and not float_head(self.model.graph)
 
     @property
     def input_note(self) -> str:

@@ -4,12 +4,11 @@ The scales were chosen so that this standard form has no ties, and so says exact
 `from_qdq` is the inverse.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from convloom.graph import Array, DType, Graph, Node, Quantization, constant, rewritten
+from convloom.graph import Array, DType, Graph, Node, Quantization, Window, constant, rewritten
 from convloom.graph.ops.convolution import Conv
 from convloom.graph.ops.elementwise import Add, Clip, Identity, Mul, Relu
 from convloom.graph.ops.integer import (
@@ -82,7 +81,7 @@ def _as_float(node: Node, inputs: tuple[Node, ...]) -> Node:
             )
             return Conv(window, groups)(*real, *stored, name=name)
         case IntAverage(window=window):
-            whole = window.taps == math.prod(inputs[0].shape[1:]) and not window.is_padded
+            whole = window == Window.of(inputs[0].shape[1:])
             average = Reduce("mean", tuple(range(1, node.type.rank)))
             return (average if whole else AvgPool(window, window.padding))(*real, name=name)
         case IntAdd(sources, output, divisor, gains):

@@ -8,7 +8,7 @@ import numpy as np
 from convloom.errors import UnsupportedError
 from convloom.graph import Array, Graph, Input, Node, Quantization, Window, constant
 from convloom.graph.ops.convolution import Conv
-from convloom.graph.ops.elementwise import Add, Mul
+from convloom.graph.ops.elementwise import Add, HardSigmoid, Mul
 from convloom.graph.ops.integer import (
     Dequantize,
     IntAdd,
@@ -52,7 +52,7 @@ class Conversion:
 
     def _converted(self, node: Node) -> Node:
         if isinstance(node.op, Input):
-            codes = BYTES if self.takes_bytes else self._entering(node)
+            codes = BYTES if self.takes_bytes else self.ranges.wanted(node, 1 / TOP_CODE)
             return Quantize(codes)(node, name="quantize_input")
         if node in self.ranges.sources:
             return self._table(node, self.ranges.sources[node])
@@ -71,12 +71,6 @@ class Conversion:
             case Pad(mode="constant") as op:
                 return self._pad(op, node, x)
         return node.with_inputs(x)
-
-    def _entering(self, node: Node) -> Quantization:
-        codes = self.ranges.wanted(node, silent_scale=1 / TOP_CODE)
-        if codes == BYTES:  # those exact codes are how a model says that it takes bytes
-            return scheme.with_scale(1 + _NUDGE, 0)
-        return codes
 
     def _conv(self, op: Conv, node: Node, x: Node) -> Node:
         source = quantization_of(x)
@@ -118,6 +112,8 @@ class Conversion:
     def _average(self, window: Window, node: Node, x: Node) -> Node:
         source = quantization_of(x)
         is_global = math.prod(node.shape[1:]) == 1
+        if window.kernel == x.shape[1:] and not window.is_padded:
+            window = Window.of(window.kernel)  # its stride means nothing
         if window.taps in (2, 4, 8, 16) and not is_global:
             output, shift, divisor = scheme.nudged_mean(source, window.taps)
         else:
@@ -162,12 +158,12 @@ class Conversion:
         output = self.ranges.wanted(node, given.scale)
         if self.ranges.is_shared(node):
             return tabulated(x, function, output, node.name)
-        if (
-            given == BYTES
-            and np.isfinite(values := sampled(function, to_real(CODES, given))).all()
-            and np.ptp(values)
-        ):
-            output = scheme.spanning(float(values.min()), float(values.max()))  # clip no byte
+        if given == BYTES:  # no byte may be clipped, even one that calibration never saw
+            values = sampled(function, to_real(CODES, given))
+            if 0 < np.ptp(values) < np.inf:
+                output = scheme.spanning(float(values.min()), float(values.max()))
+        elif isinstance(node.op, HardSigmoid) and node.inputs[0] is source and node.op.slope > 0:
+            output = scheme.for_shifts_and_adds(given.scale * node.op.slope, output)
         nudged = (
             scheme.with_scale(output.scale * (1 + i * _NUDGE), output.zero_point)
             for i in range(_NUDGES)

@@ -11,6 +11,7 @@ from convloom.graph.rounding import MAX_ADD_DIVISOR, MAX_DIVISOR, TOP_CODE
 TOP_WEIGHT = 127
 MIN_DIVISOR = 64  # so that stepping to an odd divisor moves a scale by 3% at most
 MAX_FIT_SHIFT = 14  # a product of two codes, shifted this far, still fits 32 bits
+_TWO_TERM_FRACTIONS = (1 / 2, 1 / 2 + 1 / 16, 1 / 2 + 1 / 8, 1 / 2 + 1 / 4, 1 - 1 / 8)
 
 
 def with_scale(scale: float, zero_point: int) -> Quantization:
@@ -71,6 +72,13 @@ def fitted(unit: float, wanted: Quantization) -> tuple[Quantization, int, int]:
     shift = min(int(_shift_for(ratio)), MAX_FIT_SHIFT)
     divisor = min(math.ceil(ratio * 2**shift) | 1, MAX_DIVISOR)
     return with_scale(unit * divisor / 2**shift, wanted.zero_point), shift, divisor
+
+
+def for_shifts_and_adds(rise: float, wanted: Quantization) -> Quantization:
+    """Codes in which a ramp that gains `rise` per input code needs two shifts and one adder."""
+    fraction, exponent = math.frexp(rise / wanted.scale)
+    slope = max(simple for simple in _TWO_TERM_FRACTIONS if simple <= fraction) * 2.0**exponent
+    return with_scale(rise / slope, wanted.zero_point)
 
 
 def nudged_mean(source: Quantization, cells: int) -> tuple[Quantization, int, int]:
