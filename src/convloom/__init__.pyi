@@ -32,4 +32,6 @@ from .layers.wiring import recall as recall
 from .layers.wiring import repeat as repeat
 from .layers.wiring import residual as residual
 from .model import Model as Model
+from .pytorch.to_torch import to_torch as to_torch
+from .training.run import train as train
 from .verifying import verify as verify

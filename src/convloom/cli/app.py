@@ -9,6 +9,7 @@ from rich.text import Text
 
 from convloom.cli import synth
 from convloom.cli.export import export
+from convloom.cli.train import train
 from convloom.cli.verify import verify
 from convloom.errors import ConvloomError
 
@@ -22,6 +23,7 @@ def convloom() -> None:
 
 # One line per command, in the order of the workflow:
 # demo, explain, train, eval, predict, quantize, export, verify, synth, bench.
+app.command()(train)
 app.command()(synth.synth)
 app.command()(export)
 app.command()(verify)

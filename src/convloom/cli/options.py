@@ -30,6 +30,9 @@ BgrOption = Annotated[bool, typer.Option("--bgr", help="The imported model wants
 ThreadsOption = Annotated[
     int | None, typer.Option(min=1, help="CPU threads.", show_default="all cores")
 ]
+DeviceOption = Annotated[
+    str, typer.Option(help="auto, cpu (our own kernels), or through PyTorch: cuda, mps, torch-cpu.")
+]
 SeedOption = Annotated[int, typer.Option(min=0, help="The same seed gives the same bytes.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 

@@ -78,9 +78,9 @@ class Task:
                 state[f"{name}.{moment}"] = np.zeros(node.shape, np.float32)
         return state
 
-    def trained_graph(self, state: State) -> Graph:
-        changing = self.parameters | self.statistics
-        return self.graph.with_values({node: state[name] for name, node in changing.items()})
+    def values(self, state: State) -> dict[Node, Array]:
+        """What `Graph.with_values` needs to make the trained graph."""
+        return {node: state[name] for name, node in (self.parameters | self.statistics).items()}
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Block:
     """Consecutive steps. Each takes `Task.batch` samples, but the last may take fewer, or none."""
 
     source: Array
-    """The whole training set: C-contiguous, maybe memory-mapped, the same object all run."""
+    """C-contiguous samples: the same whole set all run or, of a large set, just this block's."""
     rows: Array
     """int64 per sample: its row of `source`."""
     labels: Array

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -61,6 +61,38 @@ class Recipe:
                 f"--momentum is for sgd, and {self.optimizer} has its own; "
                 "add --optimizer sgd or leave --momentum out"
             )
+
+    @staticmethod
+    def with_defaults(
+        *,
+        has_weights: bool,
+        optimizer: Any,
+        lr: float | None,
+        schedule: Any,
+        momentum: float,
+        weight_decay: float | None,
+        **settings: Any,
+    ) -> "Recipe":
+        """Choose for each None a value that trains most nets well, from scratch or from weights."""
+        if schedule is None:
+            schedule = "one-cycle" if lr is None else "constant"
+        if lr is None:
+            lr = 0.1 * max(1 - momentum, 0.2) if optimizer == "sgd" else 3e-3
+            lr = round(lr / 3 if has_weights or schedule == "constant" else lr, 3)
+        if weight_decay is None:
+            weight_decay = 0.01 if optimizer == "adamw" else 0.0
+        return Recipe(
+            optimizer=optimizer,
+            lr=lr,
+            schedule=schedule,
+            momentum=momentum,
+            weight_decay=weight_decay,
+            **settings,
+        )
+
+    @property
+    def augments(self) -> bool:
+        return bool(self.shift or self.flip)
 
     @property
     def moments(self) -> tuple[str, ...]:

@@ -1,0 +1,131 @@
+"""All that a run needs to go on, as one safetensors file. docs/training.md gives the format."""
+
+import hashlib
+import json
+import zlib
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from convloom.errors import ConvloomError
+from convloom.graph import Constant, Graph, Node
+from convloom.training.course import Course
+from convloom.training.engine import State
+from convloom.training.history import History, Row
+from convloom.training.recipe import Recipe
+
+VERSION = 1
+_KEY = "convloom.checkpoint"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What must stay the same for a run to end with the same bytes. Two are SHA-256 digests."""
+
+    model: str
+    data: str
+    course: Course
+
+    def difference(self, now: "Identity", step: int) -> str:
+        """Why a run that has taken `step` steps cannot go on as `now`, or "" if it can."""
+        if self.data != now.data:
+            return "the data has changed"
+        if self.model != now.model:
+            return "the model, its first weights or its frozen layers have changed"
+        old, new = self.course, now.course
+        settings = zip(asdict(old.recipe).items(), asdict(new.recipe).values(), strict=True)
+        if changes := [
+            f"--{name.replace('_', '-')} was {was} and is now {value}"
+            for (name, was), value in settings
+            if was != value
+        ]:
+            return ", ".join(changes)
+        if old.test_every != new.test_every:
+            return f"--eval-every was {old.test_every} and is now {new.test_every}"
+        if old.samples != new.samples:
+            return "the number of ranks has changed, and with it which short batch BatchNorm takes"
+        if new.steps < step:
+            return f"it has taken {step:,} steps already, and {new.steps:,} are asked for"
+        if old.steps != new.steps and old.recipe.schedule != "constant":
+            return (
+                f"its {old.recipe.schedule} schedule spans {old.epochs(old.steps):g} epochs, not "
+                f"{new.epochs(new.steps):g}, and only --schedule constant can change its length"
+            )
+        return ""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    identity: Identity
+    history: History
+    state: State
+
+    def check_continues_as(self, now: Identity) -> None:
+        if difference := self.identity.difference(now, self.history.step):
+            raise ConvloomError(
+                f"cannot resume this run: {difference}; repeat the first command with --resume, "
+                "or train on from its model.onnx into another --out"
+            )
+
+    def encoded(self) -> bytes:
+        record = {"version": VERSION, **asdict(self.identity), "history": asdict(self.history)}
+        record["crc32"] = _checksum(record, self.state)
+        return safetensors.numpy.save(self.state, {_KEY: json.dumps(record)})
+
+    @staticmethod
+    def read(path: Path) -> "Checkpoint":
+        remedy = "put back a good copy, or start again with --overwrite"
+        try:
+            with safetensors.safe_open(path, "np") as file:
+                record = dict(json.loads(file.metadata()[_KEY]))
+                state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if record["version"] > VERSION:
+                raise ConvloomError(
+                    f"{path} has format version {record['version']}, and this release reads up "
+                    f"to {VERSION}; upgrade convloom"
+                )
+            if record.pop("crc32") != _checksum(record, state):
+                raise ConvloomError(f"{path} is damaged: its checksum is wrong; {remedy}")
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise ConvloomError(
+                f"{path} is cut short, or is not a convloom checkpoint; {remedy}"
+            ) from error
+        course, history = record["course"], record["history"]
+        course["recipe"] = Recipe(**course["recipe"])
+        history["rows"] = [Row(**row) for row in history["rows"]]
+        identity = Identity(record["model"], record["data"], Course(**course))
+        return Checkpoint(identity, History(**history), state)
+
+
+def graph_digest(graph: Graph, frozen: frozenset[Node]) -> str:
+    """A fingerprint of the ops, their wiring, the values that they have, and which are frozen."""
+    digest = hashlib.sha256()
+    index = {node: at for at, node in enumerate(graph.nodes)}
+    for node in graph.nodes:
+        sources = [index[source] for source in node.inputs]
+        settings = _settings(node.op) if node.inputs else node.shape
+        digest.update(f"{type(node.op).__name__} {settings} {sources} {node in frozen}".encode())
+        if isinstance(node.op, Constant) and node.op.value is not None:
+            digest.update(node.op.value.tobytes())
+    return digest.hexdigest()
+
+
+def _settings(value: Any) -> Any:
+    """Defaults are left out, so that a field which a later release adds changes no digest."""
+    if isinstance(value, tuple):
+        return [_settings(item) for item in value]
+    if not is_dataclass(value):
+        return value
+    given = vars(value)
+    return {f.name: _settings(given[f.name]) for f in fields(value) if given[f.name] != f.default}
+
+
+def _checksum(record: dict[str, Any], state: State) -> int:
+    crc = zlib.crc32(json.dumps(record, sort_keys=True).encode())
+    for name, array in sorted(state.items()):
+        crc = zlib.crc32(
+            array.data, zlib.crc32(f"{name} {array.shape} {array.dtype}".encode(), crc)
+        )
+    return crc

@@ -1,0 +1,62 @@
+"""What a run shows as it goes: a line for each test, and in a terminal a progress bar."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from convloom.report import plain_console
+from convloom.training.course import Course
+from convloom.training.history import Row
+from convloom.wording import printable
+
+_REDRAW_SECONDS = 0.1
+
+
+class Display:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = plain_console(quiet=quiet, soft_wrap=True)
+        self._drawn_at = 0.0
+
+    def say(self, *lines: str) -> None:
+        for line in filter(None, lines):
+            self._console.print(printable(line))
+
+    @contextmanager
+    def running(self, course: Course, step: int) -> Iterator["Display"]:
+        self._course = course
+        self._bar = None
+        if self._console.quiet or not (self._console.is_terminal or self._console.is_jupyter):
+            yield self
+            return
+        from rich import progress
+
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("steps  {task.description} "),
+            progress.TimeRemainingColumn(),
+            console=self._console,
+            auto_refresh=False,  # its thread would compete with the kernels for a core
+            transient=True,
+        )
+        self._bar.add_task("", total=course.steps, completed=step)
+        with self._bar:
+            yield self
+
+    def advance(self, step: int, loss: float) -> None:
+        if self._bar and time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
+            (task,) = self._bar.task_ids
+            self._bar.update(task, completed=step, description=f"loss {loss:.4f}", refresh=True)
+            self._drawn_at = time.monotonic()
+
+    def row(self, row: Row) -> None:
+        course = self._course
+        if course.test_every == course.steps_per_epoch and not course.steps % course.test_every:
+            unit, done, total = "epoch", f"{row.epoch}", f"{course.epochs(course.steps)}"
+        else:
+            unit, done, total = "step", f"{row.step:,}", f"{course.steps:,}"
+        parts = [f"{unit} {done.rjust(len(total))}/{total}", f"train loss {row.train_loss:.4f}"]
+        if not math.isnan(row.test_loss):
+            parts += [f"test loss {row.test_loss:.4f}", f"test accuracy {row.test_accuracy:.2%}"]
+        self.say("  ".join([*parts, f"{row.seconds:.2f} s"]))

@@ -1,0 +1,198 @@
+"""The training loop: the same for every engine, for one process and for many."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from convloom.data import Split
+from convloom.data.samples import InMemory
+from convloom.errors import ConvloomError
+from convloom.graph import Array, Graph, Node
+from convloom.training.course import Course, check_moves, dealt
+from convloom.training.display import Display
+from convloom.training.engine import Engine, State, Task
+from convloom.training.history import History, Row
+from convloom.training.logits import scored, up_to_logits
+from convloom.training.memory import check_memory
+from convloom.training.peers import ALONE, Peers
+from convloom.training.recipe import Recipe
+from convloom.wording import counted
+
+# An engine gets this much at a call: enough to hide Python, and short enough for Ctrl-C.
+_BLOCK_MACS = {"cpu": 6e9, "gpu": 2e11}
+_BLOCK_BYTES = {"cpu": 16 << 20, "gpu": 128 << 20}
+_TEST_BYTES = 32 << 20
+_HOPELESS_LOSS = 1e6
+
+
+@dataclass(frozen=True)
+class Loop:
+    task: Task
+    course: Course
+    train: Split
+    test: Split | None = None
+    device: str = "cpu"
+    mixed_precision: bool = False
+    peers: Peers = ALONE
+
+    def summary(self) -> str:
+        task, recipe = self.task, self.task.recipe
+        trained = sum(node.type.size for node in task.parameters.values())
+        every = sum(node.type.size for node in task.graph.parameters)
+        share = "" if trained == every else f"{trained:,} of "
+        ranks = f" in {counted(self.peers.count, 'rank')}" if self.peers.connected else ""
+        return (
+            f"training {share}{every:,} parameters on {self.device}{ranks}: {recipe.optimizer}, "
+            f"{recipe.schedule} rate {recipe.lr:g}, batches of {recipe.batch_size:,}"
+        )
+
+    def engine(self, state: State) -> Engine:
+        if self.device == "cpu":
+            from convloom.training.native import NativeEngine
+
+            return NativeEngine(self.task, state)
+        from convloom.pytorch.running import Placement
+        from convloom.training.torch_engine import TorchEngine
+
+        placement = Placement.on(self.device, self.task.threads, self.mixed_precision)
+        return TorchEngine(self.task, state, placement)
+
+    def pauses(self, engine: Engine, history: History, display: Display) -> Iterator[None]:
+        """Train on from `history`, keeping it up to date. Yields after each epoch and test."""
+        course, block_steps = self.course, self._block_steps()
+        while history.step < course.steps:
+            started = time.perf_counter()
+            pause = course.next_pause(history.step)
+            while history.step < pause:
+                steps = range(history.step, min(history.step + block_steps, pause))
+                display.advance(steps.stop, self._take(engine, steps, history))
+            tested = course.tests_after(pause) and self.peers.leads
+            scores = self._test(engine, pause) if tested else None
+            history.seconds += time.perf_counter() - started
+            if scores:
+                display.row(self._close_row(history, *scores))
+            yield
+
+    def _block_steps(self) -> int:
+        kind = "gpu" if self.device in ("cuda", "mps") else "cpu"
+        graph = self.task.graph
+        batch = math.ceil(self.course.recipe.batch_size / self.peers.count)
+        macs = batch * sum(node.op.macs(node) for node in graph.nodes)
+        size = batch * self.train.samples.sample_bytes
+        return max(1, min(int(_BLOCK_MACS[kind] / max(macs, 1)), _BLOCK_BYTES[kind] // size))
+
+    def _take(self, engine: Engine, steps: range, history: History) -> float:
+        """Take the steps, and return their mean loss."""
+        block = self.course.block(steps, self.train, self.peers)
+        losses = engine.train(block).astype(np.float64)
+        self.peers.all_reduce(losses)
+        sound = losses < _HOPELESS_LOSS * block.totals
+        if not sound.all():
+            first = int(sound.argmin())
+            raise self._diverged(steps[first], losses[first] / block.totals[first])
+        for loss in losses.tolist():  # one by one, so that the sum does not depend on the blocks
+            history.loss += loss
+        history.step = steps.stop
+        return float(losses.sum() / block.totals.sum())
+
+    def _test(self, engine: Engine, step: int) -> tuple[float, float]:
+        """The mean loss and the accuracy on the test set, or NaN if there is none."""
+        if self.test is None:
+            return math.nan, math.nan
+        whole, size = self.test.array, max(1, _TEST_BYTES // self.test.samples.sample_bytes)
+        batches = self.test.batches(size) if whole is None else [whole]
+        logits = np.concatenate([engine.logits(batch) for batch in batches])
+        loss, right = scored(logits, self.test.labels)
+        if not math.isfinite(loss):
+            raise self._diverged(step, loss)
+        return loss / len(logits), right / len(logits)
+
+    def _close_row(self, history: History, test_loss: float, test_accuracy: float) -> Row:
+        course, step = self.course, history.step
+        since = history.rows[-1].step if history.rows else 0
+        train_loss = history.loss / (course.samples_before(step) - course.samples_before(since))
+        seconds = round(history.seconds, 6)
+        row = Row(course.epochs(step), train_loss, test_loss, test_accuracy, seconds, step)
+        history.rows.append(row)
+        history.loss = history.seconds = 0.0
+        return row
+
+    def _diverged(self, step: int, loss: float) -> ConvloomError:
+        if step == 0:
+            return ConvloomError(
+                f"the loss is {loss:.3g} before any update, so the model's weights are broken or "
+                "it wants smaller inputs; --mean and --std scale the data for an imported model"
+            )
+        rate = self.course.recipe.lr
+        return ConvloomError(
+            f"training diverged: the loss is {loss:.3g} after step {step:,}, so the learning rate "
+            f"of {rate:g} is too high for this net; try --lr {rate / 10:g} or less"
+        )
+
+
+def planned(
+    graph: Graph,
+    train: Split,
+    recipe: Recipe,
+    *,
+    epochs: int,
+    steps: int | None = None,
+    test_every: int | None = None,
+    frozen: frozenset[Node] = frozenset(),
+    threads: int | None = None,
+    device: str = "cpu",
+    peers: Peers = ALONE,
+) -> Loop:
+    """Check that the run is sound, and lay it out. `graph` ends in its logits."""
+    check_moves(recipe, train.shape)
+    samples = len(train)
+    batch = min(recipe.batch_size, samples)
+    task = Task(
+        graph,
+        recipe,
+        batch=len(dealt(batch, peers)),
+        sample_type="uint8" if train.dtype == np.uint8 else "float32",
+        frozen=frozen,
+        threads=threads,
+        all_reduce=peers.all_reduce if peers.connected else None,
+    )
+    if not task.parameters:
+        raise ConvloomError("the net has no weights to train; add a conv or a dense layer")
+    # BatchNorm cannot standardise a single value.
+    narrow = any(node.type.size == node.shape[0] for node in task.live_norms)
+    fewest = peers.count * (2 if narrow else 1)
+    if batch < fewest:
+        reason = "BatchNorm on a vector needs two samples" if narrow else "each needs a sample"
+        ranks = f"there are {peers.count} ranks, and " if peers.count > 1 else ""
+        raise ConvloomError(f"{ranks}{reason}; use --batch-size {fewest} or more")
+    if narrow and samples % batch < fewest:
+        samples -= samples % batch
+    check_memory(task, device)
+    course = Course.of(recipe, samples, epochs, steps, test_every)
+    return Loop(task, course, train, device=device, peers=peers)
+
+
+def fit(
+    graph: Graph,
+    x: Array,
+    labels: Array,
+    recipe: Recipe,
+    *,
+    epochs: int,
+    frozen: frozenset[Node] = frozenset(),
+    threads: int | None = None,
+    quiet: bool = False,
+) -> Graph:
+    """`graph` with its weights trained on raw samples `x`, by our own kernels and with no files."""
+    train = Split(InMemory(np.ascontiguousarray(x)), labels.astype(np.int32))
+    loop = planned(
+        up_to_logits(graph), train, recipe, epochs=epochs, frozen=frozen, threads=threads
+    )
+    engine = loop.engine(loop.task.initial_state())
+    with Display(quiet).running(loop.course, 0) as display:
+        for _ in loop.pauses(engine, History(), display):
+            pass
+    return graph.with_values(loop.task.values(engine.state()))

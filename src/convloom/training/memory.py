@@ -1,0 +1,51 @@
+"""Refuse a run that cannot fit, before the system kills it for trying."""
+
+import math
+import os
+import sys
+from pathlib import Path
+
+from convloom.errors import ConvloomError
+from convloom.graph.ops.convolution import Conv
+from convloom.training.engine import Task
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def check_memory(task: Task, device: str) -> None:
+    """The estimates are on the low side, so that no run that could fit is refused."""
+    available = memory_limit()
+    # The first values, the engine's own with their moments and gradient, and a checkpoint's copy.
+    copies = 2 + 2 * (1 + len(task.recipe.moments))
+    weights = 4 * copies * sum(node.type.size for node in task.parameters.values())
+    if weights > available:
+        largest = max(task.parameters.values(), key=lambda node: node.type.size)
+        raise ConvloomError(
+            f"training this net needs {_gigabytes(weights)} for its weights and the optimiser, "
+            f"and this machine has {_gigabytes(available)}; {largest.label} alone has "
+            f"{largest.type.size:,} values, so make that layer narrower, or pool before it"
+        )
+    if device == "cuda":
+        return
+    # A layer's output is kept for the backward pass, and BatchNorm needs the whole batch's.
+    sample = 4 * sum(node.type.size for node in task.graph.nodes if isinstance(node.op, Conv))
+    at_once = task.batch if task.live_norms or device != "cpu" else min(task.batch, 8)
+    if weights + sample * at_once > available:
+        fitting = int((available - weights) // (4 * sample))
+        remedy = f"--batch-size {fitting} or less" if fitting else "a smaller input or net"
+        raise ConvloomError(
+            f"a training step needs over {_gigabytes(weights + sample * at_once)}, "
+            f"and this machine has {_gigabytes(available)}; use {remedy}"
+        )
+
+
+def memory_limit() -> float:
+    if sys.platform == "win32":  # which promises no memory that it lacks, so allocations fail
+        return math.inf
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    return installed if limit == "max" else min(installed, int(limit))
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB"

@@ -1,0 +1,209 @@
+"""`train`: from a model and data to a trained model, with its files and checkpoints."""
+
+import hashlib
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from convloom.data import Dataset, DataSource, Split, described, fit, load_data
+from convloom.data.samples import Mapped
+from convloom.devices import resolved
+from convloom.errors import ConvloomError
+from convloom.files import PathLike
+from convloom.graph import Graph, Input, TensorType, rewritten
+from convloom.graph.ops.movement import Transpose
+from convloom.loading import ModelLike, load
+from convloom.passes.initialise import initialised
+from convloom.presets import PRESETS
+from convloom.settings import Numbers, ShapeLike
+from convloom.training.checkpoint import Checkpoint, Identity, graph_digest
+from convloom.training.course import Course
+from convloom.training.display import Display
+from convloom.training.engine import State
+from convloom.training.fine_tuning import frozen_constants
+from convloom.training.folder import RunFolder
+from convloom.training.history import History
+from convloom.training.logits import up_to_logits
+from convloom.training.loop import Loop, planned
+from convloom.training.peers import join
+from convloom.training.preparation import prepared
+from convloom.training.recipe import Recipe
+from convloom.training.result import Trained
+
+_CHECKPOINT_SECONDS = 1.0
+_DEFAULT_EPOCHS = 10
+
+
+def train(
+    model: ModelLike,
+    data: DataSource,
+    out: PathLike | None = None,
+    *,
+    epochs: int | None = None,
+    steps: int | None = None,
+    eval_every: int | None = None,
+    batch_size: int = 64,
+    optimizer: str = "adam",
+    lr: float | None = None,
+    schedule: str | None = None,
+    momentum: float = 0.0,
+    weight_decay: float | None = None,
+    label_smoothing: float = 0.0,
+    shift: int = 0,
+    flip: bool = False,
+    seed: int = 0,
+    new_head: bool = False,
+    freeze: int | str | None = None,
+    input_shape: ShapeLike | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    bgr: bool = False,
+    device: str = "auto",
+    mixed_precision: bool = False,
+    threads: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Trained:
+    """Train a classifier, for 10 epochs unless `epochs` or `steps` says otherwise.
+
+    With `out`, that folder gets model.onnx, history.csv, curves.png and a checkpoint.
+    With no `lr`, a one-cycle schedule is chosen; a given `lr` stays constant unless `schedule`
+    is given too. The other settings are those of `convloom train`.
+    """
+    if epochs is not None and steps is not None:
+        raise ConvloomError("--epochs and --steps both set the length of the run; give one")
+    if resume and out is None:
+        raise ConvloomError("to resume, give as out= the folder of the run")
+    device = resolved(device)
+    if mixed_precision and device == "cpu":
+        raise ConvloomError("--mixed-precision is for a GPU, and this run is on the CPU; drop it")
+    peers = join(device)
+    folder = None
+    if out is not None and peers.leads:
+        folder = RunFolder(out, resume=resume, overwrite=overwrite)
+
+    given = load_data(data)
+    loaded = load(model, input_shape, mean=mean, std=std, bgr=bgr, data_shape=lambda: given.shape)
+    recipe = Recipe.with_defaults(
+        has_weights=loaded.graph.has_values,
+        batch_size=batch_size,
+        optimizer=optimizer,
+        lr=lr,
+        schedule=schedule,
+        momentum=momentum,
+        weight_decay=weight_decay,
+        label_smoothing=label_smoothing,
+        shift=shift,
+        flip=flip,
+        seed=seed,
+    )
+    is_preset = isinstance(model, str) and model.lower() in PRESETS
+    ready = prepared(loaded, _stored(fit(given, loaded)), is_preset=is_preset, new_head=new_head)
+    graph = initialised(ready.model.graph, seed)
+    net, train_split, test_split = up_to_logits(graph), ready.data.train, ready.data.test
+    if recipe.augments and ready.model.channels_last:
+        net, train_split, test_split = _channels_first(net, train_split, test_split)
+    loop = planned(
+        net,
+        train_split,
+        recipe,
+        epochs=_DEFAULT_EPOCHS if epochs is None else epochs,
+        steps=steps,
+        test_every=eval_every,
+        frozen=frozen_constants(graph, freeze),
+        threads=peers.threads(threads),
+        device=device,
+        peers=peers,
+    )
+    loop = replace(loop, test=test_split, mixed_precision=mixed_precision)
+
+    def identity() -> Identity:
+        start = ready.model.graph
+        digest = graph_digest(start, frozen_constants(start, freeze))
+        return Identity(digest, _data_digest(ready.data), loop.course)
+
+    display = Display(quiet or not peers.leads)
+    display.say(repr(given), given.split_note, *ready.data.notes, *ready.notes)
+    state, history = _run(loop, identity, folder, display, resume)
+    trained = replace(ready.model, graph=graph.with_values(loop.task.values(state)))
+    trained = described(trained, ready.data)
+    if folder:
+        folder.write_results(trained, history.rows)
+    labels = ready.data.test.labels
+    return Trained(
+        model=trained,
+        history=tuple(history.rows),
+        out=folder.path if folder else None,
+        device=device,
+        guessing=float(np.bincount(labels).max() / len(labels)),
+    )
+
+
+def _run(
+    loop: Loop,
+    identify: Callable[[], Identity],
+    folder: RunFolder | None,
+    display: Display,
+    resume: bool,
+) -> tuple[State, History]:
+    peers, course = loop.peers, loop.course
+    with ThreadPoolExecutor(1) as helper:
+        # Hashing needs no Python, so it runs on another core while the engine is built.
+        identity = helper.submit(identify) if folder or peers.connected else None
+        checkpoint = peers.from_leader(lambda: folder.opened() if folder else None)
+        if identity and peers.connected and len(set(peers.gathered(identity.result()))) > 1:
+            raise ConvloomError(
+                "the ranks differ in their model, data or recipe; "
+                "run the same command on the same files on every host"
+            )
+        state, history = loop.task.initial_state(), History()
+        if checkpoint and identity:
+            checkpoint.check_continues_as(identity.result())
+            state, history = checkpoint.state, checkpoint.history
+        display.say(loop.summary(), _resumed_note(course, history) if resume else "")
+        engine = loop.engine(state)
+
+    saved_at = -math.inf
+    with display.running(course, history.step):
+        for _ in loop.pauses(engine, history, display):
+            if not (folder and identity):
+                continue
+            if history.step == course.steps or time.monotonic() - saved_at >= _CHECKPOINT_SECONDS:
+                folder.write_checkpoint(Checkpoint(identity.result(), history, engine.state()))
+                saved_at = time.monotonic()
+            folder.write_history(history.rows)
+    return peers.from_leader(lambda: (engine.state(), history))
+
+
+def _resumed_note(course: Course, history: History) -> str:
+    if not history.step:
+        return "there is no checkpoint yet, so the run starts from its first step"
+    return f"resuming after step {history.step:,} of {course.steps:,}"
+
+
+def _stored(data: Dataset) -> Dataset:
+    data.train.labels  # noqa: B018  (data with none is refused before it is all read)
+    train = data.train.stored()
+    return replace(data, train=train, test=train if data.test is data.train else data.test.stored())
+
+
+def _data_digest(data: Dataset) -> str:
+    return hashlib.sha256(repr((data.train.digest(), data.test.digest())).encode()).hexdigest()
+
+
+def _channels_first(graph: Graph, train: Split, test: Split) -> tuple[Graph, Split, Split]:
+    """A channels-last net and its data, both turned to the layout that augmentation works in."""
+    (old,), (logits,) = graph.inputs, graph.outputs
+    new = Input(TensorType((old.shape[-1], *old.shape[:-1])))(name=old.name)
+    turned = Transpose((*range(1, old.type.rank), 0))(new)
+    nodes = rewritten([logits], lambda node, inputs: turned if node is old else None)
+    train, test = (
+        replace(split, samples=Mapped(split.samples, lambda x: np.moveaxis(x, -1, 1))).stored()
+        for split in (train, test)
+    )
+    return Graph((new,), (nodes[logits],)), train, test
