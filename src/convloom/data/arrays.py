@@ -1,6 +1,7 @@
 """NumPy arrays: in memory, in an .npy file, or in an .npz with x_train, y_train, x_test, y_test."""
 
 import math
+import os
 import struct
 import tokenize
 import zipfile
@@ -12,11 +13,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib import format as npy
 
-from convloom.data.assembly import Part, assemble
+from convloom.data.assembly import Part, as_text, assemble
 from convloom.data.cache import stamp
 from convloom.data.dataset import Dataset
-from convloom.data.samples import InMemory, OnDisk, Samples
-from convloom.data.unpacking import damaged, reporting_damage, unpacked
+from convloom.data.samples import BLOCK_BYTES, InMemory, OnDisk, Samples
+from convloom.data.unpacking import LARGEST_IN_MEMORY, damaged, reporting_damage, unpacked
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Shape
 
@@ -38,13 +39,16 @@ def from_arrays(source: Any) -> Dataset:
         source = dict(zip(KEYS, arrays, strict=False))
     elif not isinstance(source, Mapping):
         source = {"x": source}
-    return _from_keys("the data", list(source), lambda key: InMemory(_as_array(source[key], key)))
+    return _from_keys("the data", list(source), lambda key: as_samples(source[key], key))
 
 
 def read_npy(path: Path) -> Dataset:
+    return assemble(str(path), Part(str(path), npy_samples(path)), None)
+
+
+def npy_samples(path: Path) -> Samples:
     with path.open("rb") as file:
-        samples = _in_place(file, path, path, path.stat().st_size)
-    return assemble(str(path), Part(str(path), samples), None)
+        return in_place(file, path, path.stat().st_size)
 
 
 def read_npz(path: Path) -> Dataset:
@@ -58,14 +62,14 @@ def read_npz(path: Path) -> Dataset:
         raise damaged(path, error) from error
 
 
-def _as_array(value: Any, key: str) -> Array:
+def as_samples(value: Any, key: str) -> Samples:
     try:
         array = np.atleast_1d(np.asarray(value))
     except (ValueError, TypeError, RuntimeError) as error:
         raise ConvloomError(f"{key} is not an array ({error}); give a NumPy array") from error
     # pandas hands over text as objects.
     is_text = array.dtype == object and all(isinstance(item, str) for item in array.flat)
-    return array.astype(str) if is_text else array
+    return InMemory(array.astype(str) if is_text else array)
 
 
 def _from_keys(name: str, keys: Collection[str], read: Callable[[str], Samples]) -> Dataset:
@@ -90,7 +94,7 @@ def _from_keys(name: str, keys: Collection[str], read: Callable[[str], Samples])
             f"{name} holds {', '.join(map(str, keys)) or 'nothing'}; "
             "name its arrays x_train, y_train, x_test and y_test"
         )
-    classes = whole("classes").astype(str).ravel().tolist() if "classes" in spelled else []
+    classes = as_text(whole("classes")).ravel().tolist() if "classes" in spelled else []
     return assemble(name, train, test, classes)
 
 
@@ -99,15 +103,29 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, path: Path) -> Samp
     with archive.open(info) as opened:
         stream = cast(BufferedIOBase, opened)
         shape, dtype, by_columns = _header(stream, source)
+        if info.compress_type == zipfile.ZIP_STORED and info.file_size > LARGEST_IN_MEMORY:
+            # Reading to the end checks the CRC.
+            while stream.read(BLOCK_BYTES):
+                pass
+            return _stored_member(info, path)
         samples = unpacked(stream, source, stamp(path), shape, dtype)
     return _transposed(samples, shape) if by_columns else samples
 
 
-def _in_place(file: BufferedIOBase, path: Path, where: Path, end: int) -> Samples:
-    shape, dtype, by_columns = _header(file, where)
+def _stored_member(info: zipfile.ZipInfo, path: Path) -> Samples:
+    """Read where it lies, after a local header whose last two fields are lengths to skip."""
+    with path.open("rb") as file:
+        file.seek(info.header_offset)
+        file.seek(sum(struct.unpack("<26xHH", file.read(30))), os.SEEK_CUR)
+        return in_place(file, path, file.tell() + info.file_size)
+
+
+def in_place(file: BufferedIOBase, path: Path, end: int) -> Samples:
+    """The .npy array that lies between the file's position and `end`."""
+    shape, dtype, by_columns = _header(file, path)
     size, found = math.prod(shape) * dtype.itemsize, end - file.tell()
     if size > found:
-        raise damaged(where, f"its header promises {size:,} bytes, and it has {found:,}")
+        raise damaged(path, f"its header promises {size:,} bytes, and it has {found:,}")
     samples = OnDisk(path, file.tell(), shape[0], shape[1:], dtype)
     return _transposed(samples, shape) if by_columns else samples
 

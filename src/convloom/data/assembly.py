@@ -1,6 +1,5 @@
 """From samples and labels as a reader found them to a checked `Dataset`."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convloom.data.dataset import Dataset, Split
-from convloom.data.samples import Numeric, Samples
+from convloom.data.samples import Finite, Samples
 from convloom.errors import ConvloomError
 from convloom.graph import Array, format_shape
 
@@ -57,10 +56,14 @@ def class_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
-def natural_order(name: str) -> list[str | int]:
-    """A sort key that puts class 2 before class 10."""
-    pieces = re.split(r"([0-9]{1,18})", class_key(name))
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+def is_numeral(name: str) -> bool:
+    return name.isdecimal() and len(name) < 19
+
+
+def as_text(names: Array) -> Array:
+    if names.dtype.kind == "S":
+        return np.strings.decode(names, "utf-8", "replace")
+    return names.astype(str)
 
 
 def _checked_samples(part: Part) -> Samples:
@@ -74,7 +77,7 @@ def _checked_samples(part: Part) -> Samples:
             f"{part.where} is a single row of {samples.count} numbers; "
             "give an array whose first axis counts the samples"
         )
-    return samples if samples.dtype == np.uint8 else Numeric(samples, part.where)
+    return samples if samples.dtype == np.uint8 else Finite(samples, part.where)
 
 
 def _numbered(
@@ -132,8 +135,7 @@ def _indices(part: Part, labels: Array, limit: int) -> Array:
 
 
 def _from_names(parts: list[Part], labels: list[Array]) -> tuple[list[Array], tuple[str, ...]]:
-    if labels[0].dtype.kind == "S":
-        labels = [np.char.decode(column, "utf-8", "replace") for column in labels]
+    labels = [as_text(column) for column in labels]
     spellings, rows = np.unique(np.concatenate(labels), return_inverse=True)
     names: dict[str, str] = {}
     for spelling in spellings[np.argsort(-np.bincount(rows), kind="stable")].tolist():
@@ -143,10 +145,23 @@ def _from_names(parts: list[Part], labels: list[Array]) -> tuple[list[Array], tu
             f"{parts[0].where} has {len(names):,} different labels, and the limit is "
             f"{MOST_CLASSES:,}; check that they are classes"
         )
-    keys = sorted(names, key=lambda key: (natural_order(key), key))
-    index = {key: number for number, key in enumerate(keys)}
+    classes = _in_order(list(names.values()))
+    index = {class_key(name): number for number, name in enumerate(classes)}
     indices = np.array([index[class_key(spelling)] for spelling in spellings], np.int32)[rows]
-    return np.split(indices, [len(labels[0])])[: len(labels)], tuple(names[key] for key in keys)
+    first, second = np.split(indices, [len(labels[0])])
+    if strangers := np.setdiff1d(second, first).tolist():
+        raise ConvloomError(
+            f"{parts[1].where} has the class {classes[strangers[0]]!r}, which {parts[0].where} "
+            "lacks; correct the name, or add training samples of that class"
+        )
+    return [first, second][: len(labels)], classes
+
+
+def _in_order(names: list[str]) -> tuple[str, ...]:
+    """Numbers by value, and other names as PyTorch and Keras sort them."""
+    if all(map(is_numeral, names)):
+        return tuple(sorted(names, key=lambda name: (int(name), name)))
+    return tuple(sorted(names))
 
 
 def _with_hold_out(data: Dataset) -> Dataset:

@@ -1,7 +1,7 @@
 """A data set: samples in their raw type, their labels, and the names of the classes."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,6 +66,19 @@ class Split:
         rows = np.random.default_rng(seed).choice(len(self), count, replace=False)
         return self.subset(np.sort(rows))
 
+    def white(self) -> float | None:
+        """The value of a white pixel, 255 or 1, or None if these are no picture's values."""
+        if self.dtype == np.uint8:
+            return 255.0
+        values = self.glimpse()
+        if values.min() < 0 or values.max() > 255:
+            return None
+        return 1.0 if values.max() <= 1 else 255.0
+
+    def glimpse(self) -> Array:
+        """A few samples from all over the split, to judge the rest by."""
+        return self.spread(min(256, self.samples.block_size)).take(slice(None))
+
     def stored(self) -> "Split":
         """The same split, quick to read many times: in memory, or if large, decoded on disk."""
         return replace(self, samples=stored(self.samples))
@@ -98,6 +111,8 @@ class Dataset:
     """False where the labels were bare numbers, which `classes` then spells out."""
     channels_first: bool = False
     """Whether the samples are known to be so. An array may be either way."""
+    from_picture_files: bool = False
+    """Whether the samples can still be decoded at any size and in any colours."""
     notes: tuple[str, ...] = ()
     """What was decided for the user, which commands print."""
 
@@ -106,7 +121,20 @@ class Dataset:
         """One sample's shape, channels first, for a model that states no input of its own."""
         if self.channels_first:
             return self.test.shape
-        return natural_shape(self.test.shape, holds_pixels=self.test.dtype == np.uint8)
+        is_flat = len(self.test.shape) == 1
+        return natural_shape(self.test.shape, is_flat and self.train.white() is not None)
+
+    def with_samples(self, change: Callable[[Samples], Samples]) -> "Dataset":
+        def changed(split: Split) -> Split:
+            return replace(split, samples=change(split.samples))
+
+        test = changed(self.test)
+        train = test if self.train is self.test else changed(self.train)
+        whole = None if self.whole is None else changed(self.whole)
+        return replace(self, train=train, test=test, whole=whole)
+
+    def noting(self, *notes: str) -> "Dataset":
+        return replace(self, notes=self.notes + tuple(filter(None, notes)))
 
     @property
     def split_note(self) -> str:

@@ -2,158 +2,216 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
-from convloom.data.dataset import Dataset, Split
-from convloom.data.layout import MOST_COLOURS, has_channels_last
-from convloom.data.samples import Mapped, Samples
+from convloom.data.dataset import Dataset
+from convloom.data.layout import (
+    MOST_COLOURS,
+    has_channels_last,
+    natural_shape,
+    rows_have_channels_last,
+)
+from convloom.data.samples import Mapped, Reshaped, Samples
 from convloom.errors import ConvloomError, ShapeError
 from convloom.graph import Array, Shape, format_shape
+from convloom.model import Model
 
-if TYPE_CHECKING:
-    from convloom.model import Model
-
-
-@dataclass(frozen=True)
-class Step:
-    """One change to a batch of samples, and how to tell the user of it."""
-
-    change: Callable[[Array], Array]
-    note: str = ""
+COLOURS = {1: "grey", 3: "RGB", 4: "RGBA"}
+FITTED = {"stretch": "stretched", "crop": "scaled and cropped"}
 
 
-def fit(data: Dataset, model: "Model") -> Dataset:
+def fit(data: Dataset, model: Model) -> Dataset:
     """`data` with samples of exactly the model's input shape, and notes on what that took.
 
     Bytes stay bytes for a float model; `astype` to the input's type is all that is left to do.
     """
     if len(model.graph.inputs) != 1:
         raise ConvloomError(
-            f"the model has {len(model.graph.inputs)} inputs, and data can feed only one; "
+            f"{model.name} has {len(model.graph.inputs)} inputs, and data can feed only one; "
             "call convloom.compile(model) with an array for each"
         )
-    wanted = model.graph.inputs[0].type
-    steps = _shaping(data, wanted.shape, model.channels_last)
-    steps += _typing(data, wanted.dtype)
-    notes = tuple(step.note for step in steps if step.note)
-    fitted = _mapped(data, lambda samples: _after(steps, samples))
-    return replace(fitted, notes=data.notes + notes, channels_first=not model.channels_last)
+    if data.from_picture_files:
+        data = _decoding(data, model)
+    data = _typed(_scaled(_shaped(data, model), model), model)
+    return replace(data, channels_first=not model.channels_last, from_picture_files=False)
 
 
-def described(model: "Model", data: Dataset) -> "Model":
+def described(model: Model, data: Dataset) -> Model:
     """`model` with what `eval` and `predict` must know of the fitted data that it trained on."""
-    picture = replace(model.picture, white=_white(data.train))
-    return replace(model, classes=data.classes, picture=picture)
+    picture = replace(model.picture, white=data.train.white())
+    held_out = "" if data.whole is None else data.test.digest()
+    return replace(model, classes=data.classes, picture=picture, held_out=held_out)
 
 
-def _white(split: Split) -> float | None:
-    if split.dtype == np.uint8:
-        return 255.0
-    values = split.spread(256).take(slice(None))
-    if values.min() < 0 or values.max() > 255:
-        return None
-    return 1.0 if values.max() <= 1 else 255.0
+def picture_shape(model: Model, own: Shape) -> Shape:
+    """The shape, channels first, at which pictures of shape `own` are decoded for `model`."""
+    shape = _channels_first_input(model)
+    if len(_without_ones(shape)) == 1:
+        size = math.prod(shape)
+        shape = own if math.prod(own) == size else natural_shape((size,), holds_pixels=True)
+    elif len(shape) == 2:
+        shape = (1, *model.input_shape)
+    if len(shape) != 3 or shape[0] not in COLOURS:
+        raise ShapeError(
+            f"{model.name} takes samples of {format_shape(model.input_shape)}, which are not grey "
+            "or colour pictures; give it arrays of that shape in an .npy or .npz file"
+        )
+    if model.picture.white is None:
+        raise ConvloomError(
+            f"{model.name} was trained on values outside 0 to 255, so it is not known how to "
+            "scale a picture for it; give it arrays prepared as its training data was"
+        )
+    return shape
 
 
-def _mapped(data: Dataset, change: Callable[[Samples], Samples]) -> Dataset:
-    def changed(split: Split) -> Split:
-        return replace(split, samples=change(split.samples))
+def _decoding(data: Dataset, model: Model) -> Dataset:
+    from convloom.data.pictures import Pictures
 
-    test = changed(data.test)
-    train = test if data.train is data.test else changed(data.train)
-    whole = None if data.whole is None else changed(data.whole)
-    return replace(data, train=train, test=test, whole=whole)
+    shape, how = picture_shape(model, data.test.shape), model.picture.fit
 
+    def at_shape(base: Samples) -> Samples:
+        assert isinstance(base, Pictures)
+        return Pictures(base.folder, base.paths, shape, how)
 
-def _after(steps: list[Step], samples: Samples) -> Samples:
-    for step in steps:
-        samples = Mapped(samples, step.change)
-    return samples
+    note = f"pictures read as {COLOURS[shape[0]]}, {FITTED[how]} to {format_shape(shape[1:])}"
+    return data.with_samples(lambda samples: samples.rebased(at_shape)).noting(note)
 
 
-def _reshape(shape: Shape, note: str = "") -> Step:
-    return Step(lambda batch: batch.reshape(len(batch), *shape), note)
+def _shaped(data: Dataset, model: Model) -> Dataset:
+    given, wanted = data.test.shape, model.input_shape
+    first = _channels_first_input(model)
+    last = (*first[1:], first[0])
+    same_size = math.prod(given) == math.prod(wanted)
 
-
-CHANNELS_TO_FRONT = Step(lambda batch: np.moveaxis(batch, -1, 1), "channels moved first")
-CHANNELS_TO_BACK = Step(lambda batch: np.moveaxis(batch, 1, -1), "channels moved last")
-
-
-def _shaping(data: Dataset, wanted: Shape, channels_last: bool) -> list[Step]:
-    given = data.test.shape
-    if channels_last:
-        other_way, turn = (wanted[-1], *wanted[:-1]), CHANNELS_TO_BACK
-    else:
-        other_way, turn = (*wanted[1:], wanted[0]), CHANNELS_TO_FRONT
-
-    if data.channels_first and channels_last and given == other_way:
-        return [turn]
+    if data.channels_first and given == first:
+        return _in_models_order(data, model)
     if given == wanted:
-        if given == other_way and len(given) > 1 and not data.channels_first:
-            order = "last" if channels_last else "first"
-            note = f"samples of {format_shape(given)} are ambiguous: read as channels {order}"
-            return [_reshape(wanted, note)]
-        return []
+        if first == last and len(given) > 1 and not data.channels_first:
+            order = "last" if model.channels_last else "first"
+            return data.noting(f"{format_shape(given)} is ambiguous, and read as channels {order}")
+        return data
     if _without_ones(given) == _without_ones(wanted):
-        return [_reshape(wanted)]
-    if given == other_way and not data.channels_first:
-        return [turn]
-    if math.prod(given) == math.prod(wanted):
-        if len(_without_ones(given)) == 1:
-            return [_reshape(wanted, f"rows read as {format_shape(wanted)}")]
-        if len(_without_ones(wanted)) == 1:
-            return [_reshape(wanted, f"samples of {format_shape(given)} flattened")]
-
-    if steps := _resizing(data, other_way if channels_last else wanted):
-        return [*steps, turn] if channels_last else steps
-    layout = ", channels last" if channels_last else ""
+        return _reshaped(data, wanted)
+    if given == first:
+        return _in_models_order(data, model)
+    if given == last and not data.channels_first:
+        return _channels_to_front(data)
+    if same_size and len(_without_ones(wanted)) == 1:
+        return _flattened(data, wanted)
+    if same_size and len(_without_ones(given)) == 1:
+        return _in_models_order(_unflattened(data, first, model), model)
+    if _can_resize(data, first):
+        return _in_models_order(_resized(data, first, model), model)
     raise ShapeError(
-        f"{data.name} has samples of {format_shape(given)}, but the model takes "
-        f"{format_shape(wanted)}{layout}; use data of that shape, or a model built for this "
-        "data (a preset or layer list takes its shape from --input)"
+        f"{data.name} has samples of {format_shape(given)}, but {model.name} takes "
+        f"{format_shape(wanted)}{', channels last' * model.channels_last}; use data of that "
+        "shape, or a model built for this data (--input sizes a preset or a layer list)"
     )
 
 
-def _resizing(data: Dataset, wanted: Shape) -> list[Step]:
-    """Steps to `wanted`, channels first, for pictures of its colours but another size."""
-    given = data.test.shape
-    if data.test.dtype != np.uint8 or len(wanted) != 3 or wanted[0] > MOST_COLOURS:
-        return []
-    if len(given) == 3 and not data.channels_first and has_channels_last(given) is None:
-        return []
-    shape = data.shape
-    if len(shape) != 3 or shape[0] != wanted[0]:
-        return []
-    from convloom.data.pixels import resized
-
-    turned = len(given) == 3 and given != shape
-    note = f"resized from {format_shape(shape[1:])} to {format_shape(wanted[1:])}"
-    resize = Step(lambda batch: resized(batch, wanted), note)
-    return [CHANNELS_TO_FRONT if turned else _reshape(shape), resize]
+def _channels_first_input(model: Model) -> Shape:
+    shape = model.input_shape
+    return (shape[-1], *shape[:-1]) if model.channels_last else shape
 
 
 def _without_ones(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
-def _typing(data: Dataset, wanted: str) -> list[Step]:
-    given = data.test.dtype
-    if wanted == "float32" or given == wanted:
-        return []
+def _mapped(data: Dataset, step: Callable[[Array], Array]) -> Dataset:
+    return data.with_samples(lambda samples: Mapped(samples, step))
+
+
+def _reshaped(data: Dataset, shape: Shape) -> Dataset:
+    return data.with_samples(lambda samples: Reshaped(samples, shape))
+
+
+def _channels_to_front(data: Dataset) -> Dataset:
+    return _mapped(data, lambda batch: np.moveaxis(batch, -1, 1)).noting("channels moved first")
+
+
+def _in_models_order(data: Dataset, model: Model) -> Dataset:
+    """For samples whose channels are first."""
+    if not model.channels_last:
+        return data
+    return _mapped(data, lambda batch: np.moveaxis(batch, 1, -1)).noting("channels moved last")
+
+
+def _flattened(data: Dataset, wanted: Shape) -> Dataset:
+    """Channels first, so that an array and the same picture's file give the same row."""
+    given = data.test.shape
+    if len(given) == 3 and given[-1] > 1 and not data.channels_first and has_channels_last(given):
+        data = _channels_to_front(data)
+    return _reshaped(data, wanted).noting(f"{format_shape(data.test.shape)} flattened")
+
+
+def _unflattened(data: Dataset, shape: Shape, model: Model) -> Dataset:
+    """Rows as samples of `shape`, channels first."""
+    channels_last = None
+    if len(shape) == 3 and shape[0] > 1:
+        channels_last = rows_have_channels_last(data.train.glimpse(), shape)
+    if not (model.channels_last if channels_last is None else channels_last):
+        return _reshaped(data, shape).noting(f"rows read as {format_shape(shape)}")
+    stored = (*shape[1:], shape[0])
+    return _channels_to_front(
+        _reshaped(data, stored).noting(f"rows read as {format_shape(stored)}")
+    )
+
+
+def _can_resize(data: Dataset, wanted: Shape) -> bool:
+    """Only what is surely a picture, and only if it has the colours that the model wants."""
+    given = data.test.shape
+    if data.test.dtype != np.uint8 or len(wanted) != 3 or wanted[0] > MOST_COLOURS:
+        return False
+    if len(given) == 3 and not data.channels_first and has_channels_last(given) is None:
+        return False
+    return len(data.shape) == 3 and data.shape[0] == wanted[0]
+
+
+def _resized(data: Dataset, wanted: Shape, model: Model) -> Dataset:
+    from convloom.data.pixels import resized
+
+    given, own, how = data.test.shape, data.shape, model.picture.fit
+    if len(given) == 1:
+        data = _unflattened(data, own, model)
+    elif _without_ones(given) == _without_ones(own):
+        data = _reshaped(data, own)
+    else:
+        data = _channels_to_front(data)
+    note = f"{format_shape(own[1:])} {FITTED[how]} to {format_shape(wanted[1:])}"
+    return _mapped(data, lambda batch: resized(batch, wanted, how)).noting(note)
+
+
+def _scaled(data: Dataset, model: Model) -> Dataset:
+    """Pixels in the range that the model was trained on, where both ranges are known."""
+    if model.picture.white == 1 and data.test.dtype == np.uint8:
+        note = "divided by 255, since the model was trained on 0 to 1"
+        return _mapped(data, lambda batch: batch / np.float32(255)).noting(note)
+    was_trained_on_bytes = model.classes and model.normalization and model.picture.white == 255
+    if was_trained_on_bytes and data.train.white() == 1:
+        note = "multiplied by 255, since the model was trained on 0 to 255"
+        return _mapped(data, lambda batch: batch * np.float32(255)).noting(note)
+    return data
+
+
+def _typed(data: Dataset, model: Model) -> Dataset:
+    given, wanted = data.test.dtype, model.graph.inputs[0].type.dtype
+    if wanted in ("float32", given):
+        return data
     if given == np.uint8 and wanted == "int8":
-        return [Step(lambda batch: (batch ^ 0x80).view(np.int8), "128 subtracted, for int8 input")]
+        shifted = _mapped(data, lambda batch: (batch ^ 0x80).view(np.int8))
+        return shifted.noting("128 subtracted, since the model takes int8")
 
     def to_codes(batch: Array) -> Array:
         with np.errstate(invalid="ignore"):
             codes = batch.astype(wanted)
         if not np.array_equal(codes, batch):
             raise ConvloomError(
-                f"the model takes {wanted} codes, but {data.name} holds the value "
+                f"{model.name} takes {wanted} codes, but {data.name} holds the value "
                 f"{batch[codes != batch][0]:g}; give uint8 pictures, or whole numbers in range"
             )
         return codes
 
-    return [Step(to_codes)]
+    return _mapped(data, to_codes)

@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
+
 from convloom.errors import ConvloomError
-from convloom.graph import Shape, format_shape
+from convloom.graph import Array, Shape, format_shape
 
 MOST_COLOURS = 4
+SMALLEST_SIDE = 5
 
 
 def has_channels_last(shape: Shape) -> bool | None:
@@ -21,8 +24,11 @@ def has_channels_last(shape: Shape) -> bool | None:
 def natural_shape(shape: Shape, holds_pixels: bool) -> Shape:
     """A stored sample's shape with its channels first, and a channel axis if it has none."""
     if len(shape) == 1:
-        side = math.isqrt(shape[0])
-        return (1, side, side) if holds_pixels and side * side == shape[0] else (1, *shape)
+        for colours in (1, 3):
+            side = math.isqrt(shape[0] // colours)
+            if holds_pixels and side >= SMALLEST_SIDE and colours * side * side == shape[0]:
+                return (colours, side, side)
+        return (1, *shape)
     if len(shape) == 2 and min(shape) > MOST_COLOURS:
         return (1, *shape)
     channels_last = has_channels_last(shape)
@@ -33,3 +39,17 @@ def natural_shape(shape: Shape, holds_pixels: bool) -> Shape:
             f"say which with --input {format_shape(shape)} or --input {format_shape(moved)}"
         )
     return (shape[-1], *shape[:-1]) if channels_last else shape
+
+
+def rows_have_channels_last(rows: Array, shape: Shape) -> bool | None:
+    """How flat rows hold pictures of `shape`: the true order is the one with smoother pictures."""
+
+    def roughness(pictures: Array) -> float:
+        return float(sum(np.abs(np.diff(pictures, axis=axis)).sum() for axis in (2, 3)))
+
+    values = rows.astype(np.float32)
+    planar = roughness(values.reshape(-1, *shape))
+    interleaved = roughness(np.moveaxis(values.reshape(-1, *shape[1:], shape[0]), -1, 1))
+    return (
+        None if min(planar, interleaved) >= 0.8 * max(planar, interleaved) else interleaved < planar
+    )

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from convloom.data.cache import cached_file
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Shape
 
@@ -34,19 +34,26 @@ class Samples(ABC):
         """What a user would call this sample."""
         return f"sample {row}"
 
-    def origin(self) -> tuple[Path, str] | None:
-        """For samples that are slow to read: their source, and a stamp that changes with them."""
-        return None
+    def rebased(self, change: Callable[["Samples"], "Samples"]) -> "Samples":
+        """These samples, with `change` applied to those at the bottom of any views."""
+        return change(self)
+
+    def decoded(self) -> "Samples":
+        """The same values in a form that is quick to read again and again."""
+        return self
 
     @property
     def sample_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def block_size(self) -> int:
+        """How many samples make a few megabytes."""
+        return max(1, BLOCK_BYTES // self.sample_bytes)
+
     def blocks(self) -> Iterator[Array]:
-        """All the samples in order, a few megabytes at a time."""
-        size = max(1, BLOCK_BYTES // self.sample_bytes)
-        for start in range(0, self.count, size):
-            yield self.take(np.arange(start, min(start + size, self.count)))
+        for start in range(0, self.count, self.block_size):
+            yield self.take(np.arange(start, min(start + self.block_size, self.count)))
 
     def empty(self, count: int) -> Array:
         return np.empty((count, *self.shape), self.dtype)
@@ -88,21 +95,6 @@ class OnDisk(Samples):
         return result
 
 
-class Selected(Samples):
-    """Some rows of other samples."""
-
-    def __init__(self, source: Samples, rows: Array) -> None:
-        super().__init__(len(rows), source.shape, source.dtype)
-        self.source = source
-        self.rows = rows
-
-    def take(self, rows: Array) -> Array:
-        return self.source.take(self.rows[rows])
-
-    def name(self, row: int) -> str:
-        return self.source.name(int(self.rows[row]))
-
-
 class Joined(Samples):
     """Parts of one shape and type, end to end."""
 
@@ -119,58 +111,91 @@ class Joined(Samples):
         return result
 
 
-class Mapped(Samples):
-    """Other samples with `change` applied to each batch."""
+class View(Samples):
+    """Samples that are made from other samples as they are read."""
 
-    def __init__(self, source: Samples, change: Callable[[Array], Array]) -> None:
-        probe = change(source.empty(0))
-        super().__init__(source.count, probe.shape[1:], probe.dtype)
+    def __init__(self, source: Samples, count: int, shape: Shape, dtype: DTypeLike) -> None:
+        super().__init__(count, shape, dtype)
         self.source = source
-        self.change = change
+
+    def name(self, row: int) -> str:
+        return self.source.name(row)
+
+    def rebased(self, change: Callable[[Samples], Samples]) -> Samples:
+        view = copy(self)
+        view.source = self.source.rebased(change)
+        return view
+
+
+class Selected(View):
+    def __init__(self, source: Samples, rows: Array) -> None:
+        super().__init__(source, len(rows), source.shape, source.dtype)
+        self.rows = rows
+
+    def take(self, rows: Array) -> Array:
+        return self.source.take(self.rows[rows])
+
+    def name(self, row: int) -> str:
+        return self.source.name(int(self.rows[row]))
+
+    def rebased(self, change: Callable[[Samples], Samples]) -> Samples:
+        # Built anew, because `change` may give pictures another shape.
+        return Selected(self.source.rebased(change), self.rows)
+
+
+class Reshaped(View):
+    def __init__(self, source: Samples, shape: Shape) -> None:
+        super().__init__(source, source.count, shape, source.dtype)
+
+    def take(self, rows: Array) -> Array:
+        return self.source.take(rows).reshape(len(rows), *self.shape)
+
+
+class Mapped(View):
+    """`step` is applied to each batch."""
+
+    def __init__(self, source: Samples, step: Callable[[Array], Array]) -> None:
+        probe = step(source.empty(0))
+        super().__init__(source, source.count, probe.shape[1:], probe.dtype)
+        self.step = step
 
     def take(self, rows: Array) -> Array:
         # A block at a time, since the source's samples may be far larger than ours.
-        size = max(1, BLOCK_BYTES // self.source.sample_bytes)
+        size = self.source.block_size
         result = self.empty(len(rows))
         for start in range(0, len(rows), size):
-            result[start : start + size] = self.change(self.source.take(rows[start : start + size]))
+            result[start : start + size] = self.stepped(rows[start : start + size])
         return result
 
-    def name(self, row: int) -> str:
-        return self.source.name(row)
+    def stepped(self, rows: Array) -> Array:
+        return self.step(self.source.take(rows))
 
 
-class Numeric(Samples):
-    """Numbers of any type as float32, refusing those that are not finite."""
+class Finite(Mapped):
+    """Numbers of any type as float32, refusing NaN and infinity."""
 
     def __init__(self, source: Samples, where: str) -> None:
-        super().__init__(source.count, source.shape, np.float32)
-        self.source = source
+        super().__init__(source, lambda batch: batch.astype(np.float32, copy=False))
         self.where = where
 
-    def take(self, rows: Array) -> Array:
-        with np.errstate(over="ignore"):
-            result = self.source.take(rows).astype(np.float32, copy=False)
-        if not np.isfinite(result).all():
-            first = np.argwhere(~np.isfinite(result))[0]
-            kind = "NaN" if np.isnan(result[tuple(first)]) else "an infinite or enormous value"
+    def stepped(self, rows: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            batch = super().stepped(rows)
+        if not np.isfinite(batch).all():
+            first = np.argwhere(~np.isfinite(batch))[0]
+            kind = "NaN" if np.isnan(batch[tuple(first)]) else "an infinite or enormous value"
             raise ConvloomError(
-                f"{self.where} holds {kind} in {self.source.name(int(rows[first[0]]))}; "
+                f"{self.where} holds {kind} in {self.name(int(rows[first[0]]))}; "
                 "mend or remove that sample"
             )
-        return result
-
-    def name(self, row: int) -> str:
-        return self.source.name(row)
+        return batch
 
 
 def stored(samples: Samples) -> Samples:
     """The same values, quick to read again and again: in memory, unless they are too many."""
-    if isinstance(samples, InMemory):
+    if isinstance(samples, InMemory) and samples.array.flags.c_contiguous:
         return samples
-    if origin := samples.origin():
-        path = cached_file(*origin, lambda: (block.data for block in samples.blocks()))
-        samples = OnDisk(path, 0, samples.count, samples.shape, samples.dtype)
+    samples = samples.rebased(lambda base: base.decoded())
     if samples.count * samples.sample_bytes > RESIDENT_BYTES:
         return samples
     return InMemory(samples.take(np.arange(samples.count)))

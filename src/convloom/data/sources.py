@@ -6,13 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from convloom.data.arrays import from_arrays, read_npy, read_npz
+from convloom.data.cifar import cifar_files, read_cifar_folder
 from convloom.data.dataset import Dataset
 from convloom.data.idx import idx_files, read_idx_folder
+from convloom.data.named import NAMED_SETS
+from convloom.data.naming import visible
+from convloom.data.tables import is_table, read_table, read_table_folder
 from convloom.errors import ConvloomError
 from convloom.files import PathLike
 from convloom.graph import Array
 
 DataSource = Dataset | PathLike | Array | tuple[Any, ...] | Mapping[str, Any]
+
+FORMS = "a folder of IDX, CIFAR binary or picture files, a CSV file, an .npz or an .npy"
+ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar")
 
 
 def load_data(source: DataSource) -> Dataset:
@@ -24,13 +31,66 @@ def load_data(source: DataSource) -> Dataset:
         return source
     if not isinstance(source, str | os.PathLike):
         return from_arrays(source)
-    if source == "mnist-sample":
-        return read_idx_folder(Path(__file__).with_name("mnist_sample"), "mnist-sample")
-    path = Path(source)
-    if path.is_dir() and idx_files(path):
-        return read_idx_folder(path)
-    if path.is_file() and path.suffix.lower() == ".npz":
+    path = Path(source).expanduser()
+    if isinstance(source, str) and (named := _named_set(source, path)):
+        return NAMED_SETS[named]()
+    if not os.fspath(source) or not (path.is_dir() or path.is_file()):
+        raise ConvloomError(
+            f"no file, folder or data set is called {os.fspath(source)!r}; "
+            f"give {FORMS}, or one of {', '.join(NAMED_SETS)}"
+        )
+    return _read_folder(path) if path.is_dir() else _read_file(path)
+
+
+def _named_set(source: str, path: Path) -> str | None:
+    """A user's own folder of that name comes first, unless it is, say, a training run's output."""
+
+    def bare(name: str) -> str:
+        return name.lower().replace("-", "").replace("_", "")
+
+    name = next((name for name in NAMED_SETS if bare(name) == bare(source)), None)
+    if name and path.is_dir() and any(each.is_dir() for each in visible(path)):
+        return None
+    return None if name and path.is_dir() and (idx_files(path) or cifar_files(path)) else name
+
+
+def _read_folder(folder: Path) -> Dataset:
+    inner = folder
+    # Archives and torchvision put the files a level or two down.
+    for _ in range(3):
+        if idx_files(inner):
+            return read_idx_folder(inner)
+        if cifar_files(inner):
+            return read_cifar_folder(inner)
+        subfolders = [path for path in visible(inner) if path.is_dir()]
+        if len(subfolders) != 1:
+            break
+        inner = subfolders[0]
+    if data := read_table_folder(folder):
+        return data
+    from convloom.data.folders import read_picture_folder
+
+    return read_picture_folder(folder)
+
+
+def _read_file(path: Path) -> Dataset:
+    name = path.name.lower()
+    if name.endswith(".npz"):
         return read_npz(path)
-    if path.is_file() and path.suffix.lower() == ".npy":
+    if name.endswith(".npy"):
         return read_npy(path)
-    raise ConvloomError(f"cannot read {path}; give a folder of IDX files, an .npz or an .npy")
+    if is_table(path):
+        return read_table(path)
+    from convloom.data.folders import is_picture, read_pictures
+
+    if is_picture(str(path)):
+        return read_pictures([str(path)])[0]
+    if name.endswith(ARCHIVES):
+        remedy = "unpack it and give the folder"
+    elif name.endswith((".xlsx", ".xls", ".ods")):
+        remedy = "save the sheet as CSV"
+    elif path in idx_files(path.parent) + cifar_files(path.parent):
+        remedy = f"give its folder, {path.parent}"
+    else:
+        remedy = f"give {FORMS}"
+    raise ConvloomError(f"{path} is not a kind of data that convloom reads; {remedy}")

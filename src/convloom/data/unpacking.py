@@ -1,5 +1,6 @@
 """Arrays inside compressed files, which cannot be read at random."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from convloom.data.samples import BLOCK_BYTES, InMemory, OnDisk, Samples
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Shape
 
+LARGEST_IN_MEMORY = 16 << 20
 MOST_UNPACKED_BYTES = 256 << 30
 
 
@@ -34,7 +36,7 @@ def unpacked(
     stream: BufferedIOBase, source: Path, state: str, shape: Shape, dtype: np.dtype[np.generic]
 ) -> Samples:
     """The array that is the rest of `stream`: in memory if small, else decoded once to disk."""
-    size = int(np.prod(shape, dtype=object)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     if size > MOST_UNPACKED_BYTES:
         raise ConvloomError(
             f"{source} claims {size >> 30:,} GiB, and the limit for compressed data is "
@@ -51,7 +53,8 @@ def unpacked(
             if left or stream.read(1):
                 raise damaged(source, f"its header promises {size:,} bytes")
 
-    if size > 2 * BLOCK_BYTES:
-        return OnDisk(cached_file(source, state, blocks), 0, shape[0], shape[1:], dtype)
+    if size > LARGEST_IN_MEMORY:
+        path = cached_file(source, state, lambda file: file.writelines(blocks()))
+        return OnDisk(path, 0, shape[0], shape[1:], dtype)
     array: Array = np.frombuffer(b"".join(blocks()), dtype).reshape(shape)
     return InMemory(array)

@@ -1,0 +1,161 @@
+"""The rows of a CSV file as spreadsheets and scripts write it, each with its line number."""
+
+import csv
+import gzip
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from convloom.data.unpacking import reporting_damage
+from convloom.errors import ConvloomError
+
+HEAD_BYTES = 1 << 18
+HEAD_LINES = 60
+LONGEST_LINE = 16 << 20
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# A comma comes late, since it may be the decimal mark of a file that uses one of the others.
+SEPARATORS = "\t;|, "
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each row has `width` cells, and so has the header if there is one."""
+
+    header: list[str] | None
+    width: int
+    rows: Iterator[Row]
+
+
+@contextmanager
+def opened_table(path: Path) -> Iterator[Table]:
+    is_gzipped = path.suffix.lower() == ".gz"
+    with gzip.open(path) if is_gzipped else path.open("rb") as file, reporting_damage(path):
+        encoding = _encoding(file.read(HEAD_BYTES), path)
+        file.seek(0)
+        lines = _lines(io.TextIOWrapper(file, encoding, newline=""), path)
+        head = list(islice(lines, HEAD_LINES))
+        yield _table(path, _rows(chain(head, lines), _separator(head), path))
+
+
+def is_number(cell: str) -> bool:
+    return NUMBER.fullmatch(cell.strip()) is not None
+
+
+def _encoding(head: bytes, path: Path) -> str:
+    import charset_normalizer
+
+    if len(head) == HEAD_BYTES:
+        head = head.rstrip(bytes(range(128, 256)))  # Half a character would rule out UTF-8.
+    match = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1).best()
+    if match is None or "\0" in str(match):
+        raise ConvloomError(f"{path} is not text that convloom can decode; save it as UTF-8 CSV")
+    return "utf-8-sig" if match.encoding == "utf_8" else match.encoding
+
+
+def _lines(text: io.TextIOBase, path: Path) -> Iterator[str]:
+    try:
+        while line := text.readline(LONGEST_LINE):
+            if len(line) == LONGEST_LINE:
+                raise ConvloomError(
+                    f"{path} has a line of over {LONGEST_LINE >> 20} million characters; "
+                    "save samples of that size as an .npz"
+                )
+            yield line
+    except UnicodeError as error:
+        raise ConvloomError(f"cannot decode {path} ({error}); save it as UTF-8 CSV") from error
+
+
+def _separator(head: list[str]) -> str:
+    """The first that most lines with numbers have."""
+    unquoted = [re.sub(r'"[^"]*"', "0", line).strip() for line in head]
+    lines = [line for line in unquoted if re.search(r"\d", line)]
+    for separator in SEPARATORS:
+        if 2 * sum(separator in line for line in lines) > len(lines):
+            return separator
+    return ","
+
+
+def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
+    """The rows that are not blank or comments."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield Row(reader.line_num, cells)
+    except csv.Error as error:
+        raise ConvloomError(
+            f"{path}, line {reader.line_num}: {error}; check that every quote is closed"
+        ) from error
+
+
+def _table(path: Path, rows: Iterator[Row]) -> Table:
+    head = list(islice(rows, HEAD_LINES))
+    numeric = [row for row in head if _holds_numbers(row)]
+    if not numeric:
+        raise ConvloomError(
+            f"{path} has no rows of numbers; give one sample on each row, as its label and "
+            "then its values"
+        )
+    # Spreadsheets pad a table that does not start in the corner, and some scripts end each cell.
+    start = min(_extent(row)[0] for row in numeric)
+    end = Counter(_extent(row)[1] for row in numeric).most_common(1)[0][0]
+
+    first = next(row for row in head if _is_data(row, end - start))
+    above = head[: head.index(first)]
+    named = [row for row in above if 2 * _filled(row) > end - start or _filled(row) > 2]
+    header = named[-1] if named else None
+    if header:
+        end = max(end, _extent(header)[1])
+        start = min(start, _extent(header)[0])
+    body = (
+        row for row in chain(head[len(above) :], rows) if not header or row.cells != header.cells
+    )
+    names = [cell.strip() for cell in _cut(header, start, end, path).cells] if header else None
+    return Table(names, end - start, (_cut(row, start, end, path) for row in body))
+
+
+def _extent(row: Row) -> tuple[int, int]:
+    filled = [index for index, cell in enumerate(row.cells) if cell.strip()]
+    return filled[0], filled[-1] + 1
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row.cells)
+
+
+def _holds_numbers(row: Row) -> bool:
+    return 2 * sum(map(is_number, row.cells)) >= _filled(row)
+
+
+def _is_data(row: Row, width: int) -> bool:
+    """Not a title, nor a header. A damaged row of numbers is data, so that it gets reported."""
+    numbers = [cell.strip() for cell in row.cells if is_number(cell)]
+    if not _holds_numbers(row) or (len(numbers) == 1 and width > 3):
+        return False
+    counts_columns = any(
+        numbers == [str(first + column) for column in range(len(numbers))] for first in (0, 1)
+    )
+    return not (counts_columns and len(numbers) > 3)
+
+
+def _cut(row: Row, start: int, end: int, path: Path) -> Row:
+    if (start, end) == (0, len(row.cells)):
+        return row
+    if len(row.cells) < end or any(map(str.strip, row.cells[:start] + row.cells[end:])):
+        raise ConvloomError(
+            f"{path}, line {row.line}: {_filled(row):,} values where the other rows have "
+            f"{end - start:,}; mend or remove that line"
+        )
+    return Row(row.line, row.cells[start:end])

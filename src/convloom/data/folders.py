@@ -1,0 +1,173 @@
+"""Folders of pictures: one subfolder per class, with or without train and test above them."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from convloom.data import pixels
+from convloom.data.assembly import Part, assemble
+from convloom.data.dataset import Dataset
+from convloom.data.naming import is_clutter, listed, split_role
+from convloom.data.pictures import Pictures, typical_shape
+from convloom.errors import ConvloomError
+
+# Formats that we cannot decode are here too, so that they are refused by name and not passed over.
+PICTURE_SUFFIX = re.compile(
+    r"\.(a?png|jpe?g|jpe|jfif|bmp|gif|p[bgnp]m|tiff?|webp|avif"
+    r"|hei[cf]|jxl|jp2|tga|svg|psd|dcm|dng|cr[23]|nef|arw|raw)$",
+    re.IGNORECASE,
+)
+
+
+@dataclass(eq=False)
+class Tree:
+    """A folder's own pictures, and those of its subfolders that hold any."""
+
+    path: Path
+    pictures: list[str] = field(default_factory=list)
+    branches: list["Tree"] = field(default_factory=list)
+
+    def all_pictures(self) -> list[str]:
+        return self.pictures + [path for each in self.branches for path in each.all_pictures()]
+
+    def unwrapped(self) -> "Tree":
+        """Unpacking an archive often leaves a folder that holds only another."""
+        if not self.pictures and len(self.branches) == 1 and self.branches[0].branches:
+            return self.branches[0].unwrapped()
+        return self
+
+    @property
+    def has_classes(self) -> bool:
+        return len(self.unwrapped().branches) > bool(self.unwrapped().pictures)
+
+
+def scan(folder: Path, passed_over: list[str], above: Sequence[Path] = ()) -> Tree:
+    """What is neither a picture nor a system's own clutter is added to `passed_over`."""
+    tree, real = Tree(folder), folder.resolve()
+    if real in above:
+        raise ConvloomError(f"{folder} links back to {real}, which holds it; remove the link")
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if is_clutter(entry.name):
+            continue
+        if entry.is_dir():
+            branch = scan(Path(entry.path), passed_over, (*above, real))
+            if branch.pictures or branch.branches:
+                tree.branches.append(branch)
+            else:
+                passed_over.append(entry.path + os.sep)
+        elif entry.is_file() and is_picture(entry.path):
+            tree.pictures.append(entry.path)
+        elif PICTURE_SUFFIX.search(entry.name):
+            raise ConvloomError(f"{entry.path} is a broken link, or not a file; remove it")
+        else:
+            passed_over.append(entry.path)
+    return tree
+
+
+def read_picture_folder(folder: Path) -> Dataset:
+    passed_over: list[str] = []
+    tree = scan(folder, passed_over).unwrapped()
+    if not tree.pictures and not tree.branches:
+        raise ConvloomError(
+            f"{folder} holds no pictures, and no IDX, CIFAR binary or CSV files"
+            + (f" (only {listed(passed_over)})" if passed_over else "")
+            + "; give the folder or file that has the samples"
+        )
+    train, test, unused = _splits(tree)
+    is_labelled = (train or test or tree).has_classes
+    roots = [root.unwrapped() for root in (train, test) if root]
+    classless = tree.pictures if tree not in roots else []
+    if is_labelled:
+        classless = classless + [path for root in roots for path in root.pictures]
+    shape = typical_shape(_listing(roots[0], is_labelled)[0])
+
+    def part(root: Tree | None) -> Part | None:
+        if root is None:
+            return None
+        paths, labels = _listing(root.unwrapped(), is_labelled)
+        samples = Pictures(root.path, paths, shape)
+        return Part(str(root.path), samples, np.array(labels) if is_labelled else None)
+
+    data = replace(
+        assemble(str(folder), part(train), part(test)), channels_first=True, from_picture_files=True
+    )
+    return data.noting(
+        _left_out("in no class's folder", classless),
+        _left_out("not pictures, or folders with none", passed_over),
+        _left_out("not needed as a test split", [str(each.path) for each in unused]),
+    )
+
+
+def read_pictures(sources: Sequence[str]) -> tuple[Dataset, list[str]]:
+    """These files and all pictures in these folders, with no labels, and their paths."""
+    paths: list[str] = []
+    passed_over: list[str] = []
+    for source in sources:
+        found = (
+            scan(Path(source), passed_over).all_pictures() if Path(source).is_dir() else [source]
+        )
+        if not found:
+            raise ConvloomError(f"{source} holds no pictures; give picture files or their folder")
+        paths += found
+    name = sources[0] if len(sources) == 1 else "the pictures"
+    data = assemble(name, Part(name, Pictures(Path(sources[0]), paths, typical_shape(paths))), None)
+    data = replace(data, channels_first=True, from_picture_files=True)
+    return data.noting(_left_out("not pictures, or folders with none", passed_over)), paths
+
+
+def is_picture(path: str) -> bool:
+    """By its suffix or, for a download that has lost it, by its content."""
+    if PICTURE_SUFFIX.search(path):
+        return True
+    try:
+        with pixels.opened(path):
+            return True
+    except ConvloomError:
+        return False
+
+
+def _splits(tree: Tree) -> tuple[Tree | None, Tree | None, list[Tree]]:
+    """The training and test folders, and those beside them that go unused."""
+    roles: defaultdict[str | None, list[Tree]] = defaultdict(list)
+    for branch in tree.branches:
+        roles[split_role(branch.path.name)].append(branch)
+    trains, tests = roles["train"], roles["test"] + roles["val"]
+    # Among bus/, car/ and train/, the last is a class.
+    is_split = not roles[None] or bool(trains and tests and trains[0].has_classes)
+    if not is_split or not trains:
+        if tests and not roles[None]:
+            return None, tests[0], tests[1:]
+        return tree, None, []
+    if len(trains) > 1:
+        names = listed([each.path.name for each in trains])
+        raise ConvloomError(
+            f"{tree.path} has several training folders ({names}); "
+            "give the one that you want, or merge them"
+        )
+    # A competition's test pictures come without labels.
+    usable = [each for each in tests if each.has_classes == trains[0].has_classes]
+    test = usable[0] if usable else None
+    return trains[0], test, [each for each in tests + roles[None] if each is not test]
+
+
+def _listing(root: Tree, is_labelled: bool) -> tuple[list[str], list[str]]:
+    if not is_labelled:
+        return root.all_pictures(), []
+    paths: list[str] = []
+    labels: list[str] = []
+    for branch in root.branches:
+        pictures = branch.all_pictures()
+        paths += pictures
+        labels += [os.fsencode(branch.path.name).decode(errors="backslashreplace")] * len(pictures)
+    return paths, labels
+
+
+def _left_out(reason: str, paths: list[str]) -> str:
+    return f"left out, as {reason}: {listed(paths)}" if paths else ""

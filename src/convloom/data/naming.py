@@ -1,0 +1,43 @@
+"""What the name of a file or folder says about it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+CLUTTER = {
+    "$recycle.bin",
+    "@eadir",
+    "__macosx",
+    "__pycache__",
+    "desktop.ini",
+    "ehthumbs.db",
+    "icon\r",
+    "lost+found",
+    "system volume information",
+    "thumbs.db",
+}
+SPLIT = re.compile(
+    r"(.*[-_ .])?((?P<train>train(ing)?)|(?P<test>test(ing)?)|(?P<val>val|valid|validation|dev))"
+    r"([-_ ]?(set|data|images))?",
+    re.IGNORECASE,
+)
+
+
+def is_clutter(name: str) -> bool:
+    """Whether an operating system or an editor left it there."""
+    return name.startswith((".", "~$")) or name.lower() in CLUTTER
+
+
+def visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not is_clutter(path.name))
+
+
+def split_role(name: str) -> str | None:
+    """train, test or val, for names such as `Training`, `seg_test` and `valid`."""
+    match = SPLIT.fullmatch(name)
+    return next(role for role, text in match.groupdict().items() if text) if match else None
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,175 @@
+"""CSV files with a sample on each row, parsed once into the cache."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import IO, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from convloom.data import csv_labels
+from convloom.data.arrays import in_place
+from convloom.data.assembly import Part, assemble
+from convloom.data.cache import cached_file, stamp
+from convloom.data.csv_rows import Row, Table, is_number, opened_table
+from convloom.data.dataset import Dataset
+from convloom.data.naming import listed, split_role, visible
+from convloom.errors import ConvloomError
+from convloom.graph import Array
+
+SUFFIX = re.compile(r"\.(csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
+CELLS_PER_BLOCK = 1 << 16
+# 1,234 may be a thousand or about one.
+AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def is_table(path: Path) -> bool:
+    return SUFFIX.search(path.name) is not None
+
+
+def read_table(path: Path) -> Dataset:
+    part, note = _part(path)
+    return assemble(str(path), part, None).noting(note)
+
+
+def read_table_folder(folder: Path) -> Dataset | None:
+    """The training and test files of a folder that has no subfolders."""
+    paths = visible(folder)
+    roles = {split_role(SUFFIX.sub("", path.name)): path for path in paths if is_table(path)}
+    if "train" not in roles or any(path.is_dir() for path in paths):
+        return None
+    train, note = _part(roles["train"])
+    tests = (_part(roles[role])[0] for role in ("test", "val") if role in roles)
+    # A competition's test file comes without labels.
+    test = next((part for part in tests if part.labels is not None), None)
+    return assemble(str(folder), train, test).noting(note)
+
+
+def _part(path: Path) -> tuple[Part, str]:
+    cached = cached_file(path, stamp(path), lambda file: _convert(path, file))
+    with cached.open("rb") as file:
+        note, labels = str(np.load(file)), np.load(file)
+        samples = in_place(file, cached, cached.stat().st_size)
+    return Part(str(path), samples, labels if len(labels) else None), note
+
+
+def _convert(path: Path, out: BinaryIO) -> None:
+    """Write three .npy arrays: a note for the user, the labels and the samples.
+
+    Only the whole file can tell which end holds the labels, since it may be sorted by class. So
+    both ends wait as text, and the columns between them in a temporary file.
+    """
+    with opened_table(path) as table, tempfile.TemporaryFile(dir=Path(out.name).parent) as spool:
+        row_names = csv_labels.row_name_columns(table.header)
+        columns = [column for column in range(table.width) if column not in row_names]
+        if len(columns) < 3:
+            raise ConvloomError(
+                f"{path} has only {len(columns)} column(s) of data; "
+                "give each sample's label and each of its values a column"
+            )
+        ends = csv_labels.possible_label_columns(table.header, columns)
+        reading = _Reading(path, table, [c for c in columns if c not in ends], ends, spool)
+        chosen = 0 if len(ends) == 1 else None
+        if len(ends) == 2:
+            chosen = csv_labels.label_end(reading.ends, reading.largest, path)
+
+        labels, notes = np.empty(0), []
+        if chosen is not None:
+            labels = csv_labels.parse_labels(reading.ends[chosen], reading.lines, path)
+        if len(ends) == 2 and chosen is not None:
+            notes.append(f"labels read from the {('first', 'last')[chosen]} column")
+        if table.header and row_names:
+            names = listed([repr(table.header[column]) for column in row_names])
+            notes.append(f"column {names} left out, as it only names the rows")
+        np.save(out, np.array("; ".join(notes)))
+        np.save(out, labels)
+        reading.write_samples(out, [end for end in range(len(ends)) if end != chosen])
+
+
+class _Reading:
+    """One pass over a table: `inner` columns become numbers in `spool`, and `ends` stay text."""
+
+    def __init__(
+        self, path: Path, table: Table, inner: list[int], ends: list[int], spool: IO[bytes]
+    ) -> None:
+        self.path = path
+        self.inner = inner
+        self.end_columns = ends
+        self.spool = spool
+        self.ends: list[list[str]] = [[] for _ in ends]
+        self.lines: list[int] = []
+        self.largest = 0.0
+        self.all_bytes = True
+        self.commas_are_decimal = False
+        self.doubtful_comma: ConvloomError | None = None
+        self.block_rows = max(1, CELLS_PER_BLOCK // table.width)
+        while rows := list(islice(table.rows, self.block_rows)):
+            self._add(rows)
+
+    def _add(self, rows: list[Row]) -> None:
+        lines = [row.line for row in rows]
+        cells = np.array([row.cells for row in rows], object)
+        self.lines += lines
+        for texts, column in zip(self.ends, self.end_columns, strict=True):
+            texts += map(str.strip, cells[:, column])
+        values = self._numbers(cells[:, self.inner], lines, self.inner)
+        self.largest = max(self.largest, float(values.max()))
+        self.spool.write(values.tobytes())
+
+    def _numbers(self, cells: Array, lines: Sequence[int], columns: Sequence[int]) -> Array:
+        with np.errstate(over="ignore"):
+            try:
+                values = cells.astype(np.float32)
+            except ValueError:
+                values = np.empty(cells.shape, np.float32)
+                for (row, column), cell in np.ndenumerate(cells):
+                    values[row, column] = self._number(cell.strip(), lines[row], columns[column])
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
+            raise self._not_a_number(cells[row, column], lines[row], columns[column])
+        self.all_bytes &= np.array_equal(values, np.clip(np.rint(values), 0, 255))
+        return values
+
+    def _number(self, cell: str, line: int, column: int) -> float:
+        if not is_number(cell):
+            raise self._not_a_number(cell, line, column)
+        if not AMBIGUOUS_COMMA.fullmatch(cell):
+            self.commas_are_decimal |= "," in cell
+        elif self.doubtful_comma is None:
+            self.doubtful_comma = ConvloomError(
+                f"{self.path}, line {line}: the comma in {cell!r} may mark thousands or "
+                "decimals; save the file with decimal points and no thousands separator"
+            )
+        return float(cell.replace(",", "."))
+
+    def _not_a_number(self, cell: str, line: int, column: int) -> ConvloomError:
+        found = f"{cell[:40]!r} is not a finite number" if cell.strip() else "a value is missing"
+        return ConvloomError(
+            f"{self.path}, line {line}, column {column + 1}: {found}; mend or remove that line"
+        )
+
+    def write_samples(self, out: BinaryIO, valued_ends: list[int]) -> None:
+        """The inner columns, with those ends that turned out to be values put back."""
+        columns = [self.end_columns[end] for end in valued_ends]
+        texts = np.array([self.ends[end] for end in valued_ends], object)
+        outer = self._numbers(texts.reshape(-1, len(self.lines)).T, self.lines, columns)
+        if self.doubtful_comma and not self.commas_are_decimal:
+            raise self.doubtful_comma
+        order = np.argsort(self.inner + columns)
+        dtype = np.dtype(np.uint8 if self.all_bytes else np.float32)
+        shape = (len(self.lines), len(order))
+        npy.write_array_header_1_0(
+            out, {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        )
+        for start, inner in self._spooled():
+            block = np.hstack([inner, outer[start : start + len(inner)]])
+            out.write(block[:, order].astype(dtype).tobytes())
+
+    def _spooled(self) -> Iterator[tuple[int, Array]]:
+        self.spool.seek(0)
+        for start in range(0, len(self.lines), self.block_rows):
+            block = self.spool.read(self.block_rows * len(self.inner) * 4)
+            yield start, np.frombuffer(block, np.float32).reshape(-1, len(self.inner))
