@@ -2,6 +2,8 @@ from .api import compile as compile
 from .api import load as load
 from .data import load_data as load_data
 from .errors import ConvloomError as ConvloomError
+from .evaluation import evaluate as evaluate
+from .evaluation import predict as predict
 from .exporting import export as export
 from .hardware.synthesis import synth as synth
 from .layers import Layer as Layer

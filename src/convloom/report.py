@@ -1,7 +1,6 @@
 """The base of every result, so that each prints well in a terminal and in a notebook."""
 
 import io
-import re
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -34,8 +33,3 @@ class Report:
 def plain_console(**settings: Any) -> Console:
     """A console on which a user's names stay text. Style comes from `rich.text.Text` alone."""
     return Console(markup=False, emoji=False, highlight=False, **settings)
-
-
-def printable(text: str) -> str:
-    """A user's text with control codes spelled out, so that it cannot drive the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda code: ascii(code[0])[1:-1], text)

@@ -8,7 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from convloom.cli import synth
+from convloom.cli.evaluate import evaluate
 from convloom.cli.export import export
+from convloom.cli.predict import predict
 from convloom.cli.train import train
 from convloom.cli.verify import verify
 from convloom.errors import ConvloomError
@@ -24,6 +26,8 @@ def convloom() -> None:
 # One line per command, in the order of the workflow:
 # demo, explain, train, eval, predict, quantize, export, verify, synth, bench.
 app.command()(train)
+app.command("eval")(evaluate)
+app.command()(predict)
 app.command()(synth.synth)
 app.command()(export)
 app.command()(verify)

@@ -27,6 +27,13 @@ StdOption = Annotated[
     str | None, typer.Option("--std", help="Then divide by this: raw units, R,G,B or one value.")
 ]
 BgrOption = Annotated[bool, typer.Option("--bgr", help="The imported model wants blue first.")]
+CropOption = Annotated[
+    bool, typer.Option("--crop", help="Crop pictures about their centre in place of stretching.")
+]
+ClassesOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAMES", help="The model's classes in order: a,b,c or a file of lines."),
+]
 ThreadsOption = Annotated[
     int | None, typer.Option(min=1, help="CPU threads.", show_default="all cores")
 ]

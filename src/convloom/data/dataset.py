@@ -133,6 +133,10 @@ class Dataset:
         whole = None if self.whole is None else changed(self.whole)
         return replace(self, train=train, test=test, whole=whole)
 
+    def held_out_digest(self) -> str:
+        """Tells whether data is what a model was trained on. Labels may be renumbered since."""
+        return "" if self.whole is None else Split(self.test.samples).digest()
+
     def noting(self, *notes: str) -> "Dataset":
         return replace(self, notes=self.notes + tuple(filter(None, notes)))
 

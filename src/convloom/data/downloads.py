@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, cast
 
 from convloom.errors import ConvloomError
 from convloom.files import cache_folder, replacing
@@ -58,7 +58,7 @@ class Download:
                     progress_bar(title, total) as advance,
                 ):
                     reply.raise_for_status()
-                    _unpack(reply.raw, archive, files, folder, advance)
+                    _unpack(cast(IO[bytes], reply.raw), archive, files, folder, advance)
                 return
             except requests.ConnectionError:
                 failures.append(f"  {mirror}: no connection")

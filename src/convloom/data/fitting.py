@@ -41,8 +41,7 @@ def fit(data: Dataset, model: Model) -> Dataset:
 def described(model: Model, data: Dataset) -> Model:
     """`model` with what `eval` and `predict` must know of the fitted data that it trained on."""
     picture = replace(model.picture, white=data.train.white())
-    held_out = "" if data.whole is None else data.test.digest()
-    return replace(model, classes=data.classes, picture=picture, held_out=held_out)
+    return replace(model, classes=data.classes, picture=picture, held_out=data.held_out_digest())
 
 
 def picture_shape(model: Model, own: Shape) -> Shape:

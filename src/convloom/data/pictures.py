@@ -65,8 +65,8 @@ class Pictures(Samples):
                     advance(len(block))
 
         form = f"{self.shape} {self.fit}"
-        path = cached_file(self.folder, state.hexdigest(), decode, form)
-        return OnDisk(path, 0, self.count, self.shape, self.dtype)
+        cached = cached_file(self.folder, state.hexdigest(), decode, form)
+        return OnDisk(cached, 0, self.count, self.shape, self.dtype)
 
 
 def typical_shape(paths: Sequence[str]) -> Shape:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Shape
@@ -34,7 +34,7 @@ def opened(path: str) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=FORMATS) as picture:
             yield picture
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise ConvloomError(
             f"{path} is damaged, or not a picture that convloom reads ({', '.join(FORMATS)}); "
             "convert, replace or remove it"

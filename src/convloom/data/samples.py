@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from io import BufferedReader, FileIO
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -87,7 +88,7 @@ class OnDisk(Samples):
         size = self.sample_bytes
         buffer = result.reshape(-1).view(np.uint8).data
         run_starts = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
-        with self.path.open("rb", buffering=512) as file:
+        with BufferedReader(FileIO(self.path), buffer_size=512) as file:
             for first, last in pairwise(run_starts):
                 file.seek(self.offset + int(rows[first]) * size)
                 if file.readinto(buffer[first * size : last * size]) < (last - first) * size:

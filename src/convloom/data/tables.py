@@ -129,7 +129,7 @@ class _Reading:
                     values[row, column] = self._number(cell.strip(), lines[row], columns[column])
         if not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
-            raise self._not_a_number(cells[row, column], lines[row], columns[column])
+            raise self._not_a_number(str(cells[row, column]), lines[row], columns[column])
         self.all_bytes &= np.array_equal(values, np.clip(np.rint(values), 0, 255))
         return values
 

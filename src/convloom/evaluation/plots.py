@@ -1,0 +1,95 @@
+"""Pictures of an evaluation: its confusion matrix and its worst mistakes."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+
+from convloom.errors import ConvloomError
+from convloom.files import PathLike, replacing
+from convloom.graph import Array
+from convloom.wording import printable
+
+if TYPE_CHECKING:
+    from convloom.evaluation.accuracy import Evaluation
+
+SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
+MOST_CLASSES_NAMED = 50
+MOST_CLASSES_COUNTED = 20
+COLUMNS = 6
+LONGEST_NAME = 24
+
+
+def check_path(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in SUFFIXES:
+        raise ConvloomError(f"cannot save a plot as {path}; end its name in {', '.join(SUFFIXES)}")
+
+
+def save(figure: Figure, path: PathLike) -> None:
+    check_path(path)
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=120)
+
+
+def confusion_figure(result: "Evaluation") -> Figure:
+    matrix, count = result.confusion, len(result.classes)
+    shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
+    side = min(4 + 0.3 * count, 12)
+    figure = Figure(figsize=(side, side), layout="constrained")
+    axes = figure.subplots()
+    # The square root lets the mistakes of a good model show beside its diagonal.
+    axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1))
+    title = f"{result.accuracy:.2%} of {result.samples:,} samples right"
+    axes.set(title=title, xlabel="predicted class", ylabel="true class")
+    if count <= MOST_CLASSES_NAMED:
+        names = [_label(name) for name in result.classes]
+        slant = 90 if max(map(len, names)) > 3 else 0
+        axes.set_xticks(range(count), names, rotation=slant, parse_math=False)
+        axes.set_yticks(range(count), names, parse_math=False)
+    if count <= MOST_CLASSES_COUNTED:
+        for row, column in np.argwhere(matrix):
+            colour = "white" if shares[row, column] > 0.35 else "black"
+            axes.text(column, row, matrix[row, column], ha="center", va="center", color=colour)
+    return figure
+
+
+def mistakes_figure(result: "Evaluation") -> Figure:
+    rows = result.worst_mistakes()
+    lines = max(1, math.ceil(len(rows) / COLUMNS))
+    figure = Figure(figsize=(1.8 * COLUMNS, 2.1 * lines + 0.4), layout="constrained")
+    wrong = result.samples - result.correct
+    figure.suptitle(
+        f"The {len(rows)} most confident of {wrong:,} mistakes" if wrong else "No mistakes"
+    )
+    for place, (row, sample) in enumerate(zip(rows, result.split.take(rows), strict=True)):
+        axes = figure.add_subplot(lines, COLUMNS, place + 1, xticks=[], yticks=[])
+        _draw(axes, np.moveaxis(sample, -1, 0) if result.model.channels_last else sample)
+        true, said = (
+            _label(result.classes[each[row]]) for each in (result.labels, result.predicted)
+        )
+        title = f"{true}, taken for\n{said} ({result.confidence[row]:.0%})"
+        axes.set_title(title, fontsize=9, parse_math=False)
+        name = Path(result.split.samples.name(int(row))).name
+        axes.set_xlabel(_label(name), fontsize=8, color="grey", parse_math=False)
+    return figure
+
+
+def _draw(axes: Axes, sample: Array) -> None:
+    """A sample with its channels first: a picture, or else a line for each channel."""
+    if sample.ndim < 3:
+        axes.plot(np.atleast_2d(sample).T, linewidth=1)
+        return
+    values: Array = sample.astype(np.float32).reshape(-1, *sample.shape[-2:])
+    low, high = (0, 255) if sample.dtype == np.uint8 else (values.min(), values.max())
+    values = (values - low) / ((high - low) or 1)
+    picture = np.moveaxis(values, 0, -1) if len(values) in (3, 4) else values.mean(axis=0)
+    axes.imshow(picture, cmap="gray", vmin=0, vmax=1)
+
+
+def _label(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"

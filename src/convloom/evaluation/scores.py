@@ -1,0 +1,94 @@
+"""From a model's outputs, whatever they mean, to a probability for each class."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convloom.errors import ConvloomError
+from convloom.graph import Array, Node, Quantization, format_shape
+from convloom.graph.ops.elementwise import Div, HardSigmoid, Identity, Sigmoid
+from convloom.graph.ops.integer import Dequantize, Quantize, Table
+from convloom.graph.ops.movement import Reshape, Transpose
+from convloom.graph.ops.normalization import Softmax
+from convloom.graph.ops.reduction import Reduce
+from convloom.graph.rounding import to_real
+from convloom.model import Model
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Which of a model's outputs holds the class scores, and how to read it."""
+
+    output: int
+    size: int
+    are_probabilities: bool
+    quantization: Quantization | None
+
+    @property
+    def classes(self) -> int:
+        """A single output is the score of the second of two classes."""
+        return max(self.size, 2)
+
+    def probabilities(self, outputs: tuple[Array, ...]) -> Array:
+        scores = outputs[self.output].reshape(-1, self.size)
+        if self.quantization:
+            codes = scores.view(np.uint8) ^ 0x80 if scores.dtype == np.int8 else scores
+            scores = to_real(codes, self.quantization)
+        scores = scores.astype(np.float64)
+        if self.size == 1:
+            first = 1 - scores if self.are_probabilities else np.zeros_like(scores)
+            scores = np.hstack([first, scores])
+        if self.are_probabilities:
+            return scores
+        with np.errstate(invalid="ignore"):
+            return Softmax().evaluate(scores)
+
+
+def find_scores(model: Model) -> Scores:
+    """Among several outputs, such as a class and a box, the one that is probabilities."""
+    outputs = model.graph.outputs
+    rows = [node for node in outputs if node.type.size == max(node.shape, default=1)]
+    if len(rows) > 1:
+        rows = [node for node in rows if _are_probabilities(node)]
+    if len(rows) != 1:
+        shapes = ", ".join(format_shape(node.shape) for node in outputs)
+        raise ConvloomError(
+            f"{model.name} is not a classifier: it gives {shapes} for each sample, not one row of "
+            "class scores; call convloom.compile(model) to get at its outputs"
+        )
+    (node,) = rows
+    return Scores(outputs.index(node), node.type.size, _are_probabilities(node), _scale_of(node))
+
+
+def _are_probabilities(node: Node) -> bool:
+    while _keeps_values(node):
+        node = node.inputs[0]
+    op = node.op.activation if isinstance(node.op, Table) else node.op
+    if isinstance(op, Softmax):
+        return not op.logarithm
+    return isinstance(op, Sigmoid | HardSigmoid) or _divides_by_own_sum(node)
+
+
+def _keeps_values(node: Node) -> bool:
+    if isinstance(node.op, Table):
+        # One that samples no function only moves codes to another scale.
+        return node.op.function is None or len(node.op.function.nodes) == 1
+    is_cast = len(node.inputs) == 1 and node.type.dtype != node.inputs[0].type.dtype
+    return is_cast or isinstance(node.op, Reshape | Transpose | Identity | Quantize | Dequantize)
+
+
+def _divides_by_own_sum(node: Node) -> bool:
+    """Some exporters spell softmax out."""
+    if not isinstance(node.op, Div):
+        return False
+    powers, total = node.inputs
+    while isinstance(total.op, Reshape):
+        total = total.inputs[0]
+    return isinstance(total.op, Reduce) and total.inputs[0] is powers
+
+
+def _scale_of(node: Node) -> Quantization | None:
+    """What an output's codes mean, if it is codes."""
+    while node.type.dtype != "float32" and node.type.quantization is None and node.inputs:
+        node = node.inputs[0]
+    return node.type.quantization
