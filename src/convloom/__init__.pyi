@@ -4,6 +4,7 @@ from .data import load_data as load_data
 from .errors import ConvloomError as ConvloomError
 from .evaluation import evaluate as evaluate
 from .evaluation import predict as predict
+from .explaining import explain as explain
 from .exporting import export as export
 from .hardware.synthesis import synth as synth
 from .layers import Layer as Layer

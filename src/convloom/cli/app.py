@@ -9,6 +9,7 @@ from rich.text import Text
 
 from convloom.cli import synth
 from convloom.cli.evaluate import evaluate
+from convloom.cli.explain import explain
 from convloom.cli.export import export
 from convloom.cli.predict import predict
 from convloom.cli.train import train
@@ -25,6 +26,7 @@ def convloom() -> None:
 
 # One line per command, in the order of the workflow:
 # demo, explain, train, eval, predict, quantize, export, verify, synth, bench.
+app.command()(explain)
 app.command()(train)
 app.command("eval")(evaluate)
 app.command()(predict)

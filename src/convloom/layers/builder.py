@@ -117,7 +117,7 @@ class Builder:
         except BrokenNetError:
             raise
         except ShapeError as error:
-            raise BrokenNetError(site.name, (x,), str(error)) from None
+            raise BrokenNetError(site.name, (x,), *str(error).split("; ", 1)) from None
         return self.results[site.name]
 
     def _numbered(self, stem: str) -> str:

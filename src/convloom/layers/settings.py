@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convloom.errors import ConvloomError, ShapeError
-from convloom.graph import Array, Node, Shape, Window, format_shape
+from convloom.graph import Array, Input, Node, Shape, Window, format_shape
 
 Sizes = int | Sequence[int]
 Padding = Literal["valid", "same"] | int | Sequence[int] | Sequence[tuple[int, int]]
@@ -61,10 +61,10 @@ def repeated(setting: str, values: Array, shape: Shape) -> Array:
 
 def spatial_sizes(x: Node) -> Shape:
     if x.type.rank == 1:
-        raise ShapeError(
-            f"it slides over a signal or a picture, but gets a vector of {x.shape[0]:,} values; "
-            "put it before flatten() and dense(), or give the input a channel axis"
-        )
+        remedy = "put it before flatten() and dense()"
+        if isinstance(x.op, Input):
+            remedy = f"give the input a channel axis: 1x{x.shape[0]}"
+        raise ShapeError(f"it expects a signal or a picture, not a vector; {remedy}")
     return x.shape[1:]
 
 

@@ -1,6 +1,7 @@
 """The layers that connect others: branches, repeats and further outputs."""
 
 from convloom.diagnosis import BrokenNetError, checked
+from convloom.diagnosis.misfits import unequal_branches
 from convloom.errors import ConvloomError
 from convloom.graph import Node
 from convloom.graph.ops.elementwise import Add, Mul
@@ -15,7 +16,7 @@ def residual(*layers: Layers, skip: Layers = (), name: str | None = None) -> Lay
     def apply(site: Site, x: Node) -> Node:
         main, side = site.builder.chain(layers, x), site.builder.chain(skip, x)
         if main.shape != side.shape:  # Add would broadcast a side of 1, and hide the mistake
-            raise BrokenNetError(site.name, (main, side), "the shapes differ")
+            raise BrokenNetError(site.name, (main, side), *unequal_branches(main, side))
         return checked(Add(), main, side, name=site.name)
 
     return Layer("add", apply, name)

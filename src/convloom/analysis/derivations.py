@@ -1,0 +1,87 @@
+"""The arithmetic behind a layer's figures, written out in its own numbers."""
+
+from collections.abc import Sequence
+
+from convloom.analysis.operations import Weighted, sources, window_of
+from convloom.graph import Node, Slide, format_shape
+from convloom.graph.ops.matmul import MatMul
+from convloom.graph.ops.movement import Concat, DepthToSpace, Pad, Reshape, Take, Transpose
+from convloom.graph.ops.reduction import Reduce
+from convloom.graph.ops.resize import Resize
+from convloom.wording import counted, product
+
+
+def derive_shape(node: Node) -> str:
+    """Empty for a layer that keeps its input's shape, or that states its own."""
+    before = sources(node)[0].shape if sources(node) else ()
+    if window := window_of(node):
+        sides = (_side(slide, size) for slide, size in zip(window.slides, before[1:], strict=True))
+        return " by ".join(dict.fromkeys(sides))
+    changed = [(old, new) for old, new in zip(before, node.shape, strict=False) if old != new]
+    match node.op:
+        case Reshape((_,)) if len(before) > 1:
+            return product(before)
+        case Reshape(shape):
+            return f"{format_shape(before)} holds {product(shape)}"
+        case Transpose(order):
+            return f"axes {', '.join(map(str, order))} of {format_shape(before)}"
+        case Concat(axis):
+            return f"{' + '.join(str(x.shape[axis]) for x in node.inputs)} = {node.shape[axis]:,}"
+        case Reduce(kind, axes):
+            return f"the {kind} of {product([before[axis] for axis in axes])} cells"
+        case Take(axis, cells):
+            return f"{len(cells):,} cells from the {before[axis]:,} of axis {axis}"
+        case DepthToSpace(block):
+            sides = (product((size, block)) for size in before[1:])
+            return (
+                f"{before[0]}/{block**2} = {node.shape[0]} of {' by '.join(dict.fromkeys(sides))}"
+            )
+        case Pad(widths):
+            padded = zip(before, widths, node.shape, strict=True)
+            sums = (f"{a} + {old} + {b} = {new}" for old, (a, b), new in padded if a or b)
+            return " by ".join(dict.fromkeys(sums))
+        case Resize():
+            return " by ".join(
+                dict.fromkeys(f"{old}·{new / old:.4g} = {new}" for old, new in changed)
+            )
+    return ""
+
+
+def _side(slide: Slide, size: int) -> str:
+    """(28 - 5)/1 + 1 = 24"""
+    if slide.before == slide.after:
+        padding = f" + 2·{slide.before}" if slide.before else ""
+    else:
+        padding = f" + {slide.before} + {slide.after}"
+    span = f"({slide.dilation}·{slide.kernel - 1} + 1)" if slide.dilation > 1 else slide.kernel
+    steps = f"({size}{padding} - {span})/{slide.stride}"
+    if (slide.padded(size) - slide.span) % slide.stride:
+        steps = f"floor({steps})"
+    return f"{steps} + 1 = {slide.output_size(size)}"
+
+
+def _fan_in(weight: Node) -> tuple[int, ...]:
+    """The kernel's sides, then the input channels."""
+    return (*weight.shape[2:], weight.shape[1])
+
+
+def derive_parameters(node: Node, parameters: Sequence[Node]) -> str:
+    """5·5·1·6 + 6 = 156"""
+    terms = [str(parameter.type.size) for parameter in parameters]
+    if isinstance(node.op, Weighted) and node.inputs[1] in parameters[:1]:
+        terms[0] = "·".join(map(str, (*_fan_in(node.inputs[1]), node.shape[0])))
+    elif len(terms) < 2:
+        return ""
+    return f"{' + '.join(terms)} = {sum(parameter.type.size for parameter in parameters):,}"
+
+
+def derive_macs(node: Node) -> str:
+    """The outputs, times the products in each."""
+    if isinstance(node.op, Weighted):
+        each = _fan_in(node.inputs[1])
+    elif isinstance(node.op, MatMul):
+        each = node.inputs[0].shape[-1:]
+    else:
+        return ""
+    outputs = counted(node.type.size, "output")
+    return f"{outputs} x {'·'.join(map(str, each))} = {node.op.macs(node):,}"

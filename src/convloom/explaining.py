@@ -1,0 +1,122 @@
+"""`convloom.explain`: a net's figures and their derivations, as text, JSON or a page."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from convloom.analysis import Analysis, LayerFacts, analyse
+from convloom.analysis.terminal import Tables
+from convloom.diagnosis import BrokenNetError
+from convloom.files import PathLike
+from convloom.loading import ModelLike, load
+from convloom.model import Model
+from convloom.report import Report
+from convloom.settings import Numbers, ShapeLike
+
+if TYPE_CHECKING:
+    from convloom.data import Dataset, DataSource
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(Report):
+    """With a `fault`, `model` is only the part of the net that is sound."""
+
+    model: Model
+    analysis: Analysis
+    data: "Dataset | None" = None
+    fault: BrokenNetError | None = None
+    brief: bool = False
+
+    @property
+    def layers(self) -> tuple[LayerFacts, ...]:
+        return self.analysis.layers
+
+    @property
+    def parameters(self) -> int:
+        return self.analysis.parameters
+
+    @property
+    def macs(self) -> int:
+        return self.analysis.macs
+
+    def __rich__(self) -> Tables:
+        return Tables(self.analysis, self.model.name, self.brief, totals=self.fault is None)
+
+    def to_json(self) -> dict[str, Any]:
+        error = self.fault and {"layer": self.fault.layer, "message": str(self.fault)}
+        return {"model": self.model.name, **self.analysis.to_json(), "error": error}
+
+    def html(self) -> str:
+        """One self-contained page."""
+        from convloom.page import render
+
+        return render(self.model, self.analysis, self.data, self.fault)
+
+    def save_html(self, path: PathLike) -> None:
+        from convloom.page import save
+
+        save(path, self.html)
+
+    def _repr_html_(self) -> str:
+        from convloom.page import framed
+
+        return framed(self.html())
+
+
+def examine(
+    model: ModelLike,
+    input_shape: ShapeLike | None = None,
+    *,
+    data: "DataSource | None" = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    bgr: bool = False,
+    brief: bool = False,
+) -> Explanation:
+    """As `explain`, but a broken net gives an explanation with a `fault`."""
+    dataset = None
+    if data is not None:
+        from convloom.data import load_data
+
+        dataset = load_data(data)
+    try:
+        loaded = load(
+            model,
+            input_shape,
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            data_shape=None if dataset is None else lambda: dataset.shape,
+            classes=None if dataset is None else len(dataset.classes),
+            lenient=True,
+        )
+    except BrokenNetError as fault:
+        if not fault.operands:
+            raise
+        sound = Model(fault.sound, name=f"the net up to {fault.layer}")
+        return Explanation(sound, analyse(sound.graph), None, fault, brief)
+    return Explanation(loaded, analyse(loaded.graph), dataset, None, brief)
+
+
+def explain(
+    model: ModelLike,
+    input_shape: ShapeLike | None = None,
+    *,
+    data: "DataSource | None" = None,
+    html: PathLike | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    bgr: bool = False,
+    brief: bool = False,
+) -> Explanation:
+    """Each layer's shape, cost and receptive field, and how it was derived. It needs no weights.
+
+    `html` writes the page that a notebook shows; with `data` it has samples and feature maps.
+    A broken net raises `BrokenNetError`, whose message starts with the layers that are sound.
+    """
+    explanation = examine(model, input_shape, data=data, mean=mean, std=std, bgr=bgr, brief=brief)
+    if html is not None:
+        explanation.save_html(html)
+    if explanation.fault:
+        explanation.fault.preamble = f"{explanation!r}\n\n"
+        raise explanation.fault
+    return explanation
