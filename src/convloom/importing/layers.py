@@ -67,6 +67,14 @@ def cellwise(op: Op, *operands: Value, name: str = "", role: Role = "fixed") -> 
     return Tensor.of(node, (1,) * lacking + node.shape, batch)
 
 
+def scaled(x: Value, factor: float, name: str = "") -> Value:
+    if factor == 1:
+        return x
+    if not isinstance(x, Tensor):
+        return x * np.float32(factor)
+    return cellwise(Mul(), x, np.array(factor), name=name)
+
+
 def reduce(
     x: Tensor, kind: Literal["sum", "mean", "max"], axes: Sequence[int], keep: bool, name: str = ""
 ) -> Value:
@@ -119,11 +127,22 @@ def pool(
     return layer(AvgPool(window, counted) if average else MaxPool(window), x, name=name)
 
 
-def batch_norm(x: Tensor, op: BatchNorm, vectors: Sequence[Array], name: str) -> Tensor:
-    """`vectors` are the scale, shift, running mean and running variance."""
-    roles: tuple[Role, ...] = ("scale", "bias", "mean", "variance")
-    nodes = (constant(v, role, f"{name}.{role}") for v, role in zip(vectors, roles, strict=True))
-    return layer(op, x, *nodes, name=name)
+def batch_norm(
+    x: Tensor,
+    op: BatchNorm,
+    scale: Array | None,
+    shift: Array | None,
+    mean: Array,
+    variance: Array,
+    name: str,
+) -> Tensor:
+    def vector(value: Array | None, role: Role, neutral: float = 0) -> Node:
+        if value is None:
+            return constant(np.full_like(mean, neutral))
+        return constant(value, role, f"{name}.{role}")
+
+    learned = vector(scale, "scale", 1), vector(shift, "bias")
+    return layer(op, x, *learned, vector(mean, "mean"), vector(variance, "variance"), name=name)
 
 
 def standardize(x: Tensor, first_axis: int, epsilon: float, name: str) -> Tensor:

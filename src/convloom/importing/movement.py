@@ -197,7 +197,8 @@ def space_to_depth(x: Value, block: int, mode: str, name: str = "") -> Value:
     """The inverse of `DepthToSpace` with the same mode."""
     if x.ndim != 4 or block < 1 or x.shape[2] % block or x.shape[3] % block:
         raise ShapeError(f"cannot cut {format_shape(x.shape[1:])} into blocks of {block}x{block}")
-    rows, channels, height, width = *x.shape[:2], x.shape[2] // block, x.shape[3] // block
+    rows, channels = x.shape[:2]
+    height, width = x.shape[2] // block, x.shape[3] // block
     blocks = reshape(x, (rows, channels, height, block, width, block))
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     return reshape(transpose(blocks, order, name), (rows, -1, height, width))

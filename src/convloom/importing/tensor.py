@@ -11,7 +11,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from convloom.errors import ShapeError, UnsupportedError
-from convloom.graph import Array, DType, Input, Node, Role, Shape, TensorType, constant
+from convloom.graph import (
+    Array,
+    Constant,
+    DType,
+    Graph,
+    Input,
+    Node,
+    Role,
+    Shape,
+    TensorType,
+    constant,
+)
 from convloom.graph.ops.movement import reshaped, resized
 
 DTYPES: dict[str, DType] = {"uint8": "uint8", "int8": "int8", "int32": "int32"}
@@ -122,3 +133,16 @@ def for_one_sample(value: Array, batch: Batch | None) -> Array:
     if not all(np.array_equal(first, other) for other in others):
         raise BatchMixedError
     return first
+
+
+def same_graph(first: Graph, second: Graph) -> bool:
+    """Whether two readings of one net agree in every setting and every value."""
+    if len(first.nodes) != len(second.nodes):
+        return False
+    for a, b in zip(first.nodes, second.nodes, strict=True):
+        if not (isinstance(a.op, Constant) and isinstance(b.op, Constant)):
+            if a.op != b.op:
+                return False
+        elif a.op.role != "weight" and not np.array_equal(a.value, b.value, equal_nan=True):
+            return False
+    return True

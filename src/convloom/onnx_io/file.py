@@ -15,6 +15,8 @@ from convloom.importing.limits import MAX_NODES, LimitError, check_constant
 
 OLDEST_OPSET = 6
 
+Body = onnx.GraphProto | onnx.FunctionProto
+
 # What people most often give in place of an ONNX file, by its first bytes.
 _OTHER_KINDS = {
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or a .keras file",
@@ -114,7 +116,7 @@ def _parsed(path: Path) -> onnx.ModelProto:
         raise DamagedFileError(path.name, "it is cut short, or another kind of file") from error
 
 
-def _graphs(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.GraphProto]:
+def _graphs(graph: Body) -> Iterator[onnx.GraphProto]:
     if isinstance(graph, onnx.GraphProto):
         yield graph
     for node in graph.node:
@@ -123,12 +125,19 @@ def _graphs(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.GraphP
                 yield from _graphs(attribute.g)
 
 
+def _nodes(*bodies: Body) -> Iterator[onnx.NodeProto]:
+    """Those of subgraphs too."""
+    for body in bodies:
+        for node in body.node:
+            yield node
+            yield from _nodes(*(a.g for a in node.attribute if a.HasField("g")))
+
+
 def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs = [graph for top in (proto.graph, *proto.functions) for graph in _graphs(top)]
-    for graph in graphs:
-        yield from graph.initializer
-    for holder in (*graphs, *proto.functions):
-        yield from (a.t for node in holder.node for a in node.attribute if a.HasField("t"))
+    for body in (proto.graph, *proto.functions):
+        yield from (tensor for graph in _graphs(body) for tensor in graph.initializer)
+    for node in _nodes(proto.graph, *proto.functions):
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
 
 
 def _load_external(tensor: onnx.TensorProto, folder: Path, name: str) -> None:
@@ -159,10 +168,9 @@ def _inlined(proto: onnx.ModelProto, name: str) -> onnx.ModelProto:
     sizes: dict[tuple[str, str], int] = {}
     functions = {(function.domain, function.name): function for function in proto.functions}
 
-    def size(body: onnx.GraphProto | onnx.FunctionProto) -> int:
+    def size(body: Body) -> int:
         """The nodes after inlining, which nested calls can multiply."""
-        holders = [*_graphs(body)] if isinstance(body, onnx.GraphProto) else [body, *_graphs(body)]
-        calls = [(node.domain, node.op_type) for holder in holders for node in holder.node]
+        calls = [(node.domain, node.op_type) for node in _nodes(body)]
         for call in calls:
             if call in functions and call not in sizes:
                 sizes[call] = MAX_NODES + 1  # what a function that calls itself comes to

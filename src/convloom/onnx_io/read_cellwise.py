@@ -12,7 +12,7 @@ from convloom.graph import Op
 from convloom.graph.ops import activations
 from convloom.graph.ops import elementwise as ew
 from convloom.graph.ops.normalization import Dropout
-from convloom.importing.layers import cellwise, computed
+from convloom.importing.layers import cellwise, computed, scaled
 from convloom.importing.movement import unsqueeze
 from convloom.importing.tensor import Tensor, Value
 from convloom.onnx_io.call import Call, Result, converts
@@ -56,14 +56,6 @@ def _combined(op: Op, operands: list[Value], name: str) -> Value:
     return reduce(lambda a, b: cellwise(op, a, b, name=name), operands)
 
 
-def scaled(x: Value, factor: float, name: str) -> Value:
-    if factor == 1:
-        return x
-    if not isinstance(x, Tensor):
-        return x * np.float32(factor)
-    return cellwise(ew.Mul(), x, np.array(factor), name=name)
-
-
 @converts(*UNARY_OPS, *_WITH_SETTINGS)
 def _unary(call: Call) -> Result:
     op = UNARY_OPS.get(call.kind) or _WITH_SETTINGS[call.kind](call)
@@ -92,8 +84,8 @@ def _negative(call: Call) -> Result:
 
 @converts("Ceil")
 def _ceil(call: Call) -> Result:
-    floor = cellwise(activations.Floor(), scaled(call.tensor(), -1, ""), name=call.name)
-    return scaled(floor, -1, "")
+    floor = cellwise(activations.Floor(), scaled(call.tensor(), -1), name=call.name)
+    return scaled(floor, -1)
 
 
 @converts("Pow")
@@ -108,7 +100,7 @@ def _power(call: Call) -> Result:
 @converts("Swish")
 def _swish(call: Call) -> Result:
     x = call.tensor()
-    gate = cellwise(ew.Sigmoid(), scaled(x, call.number("alpha", 1.0), ""))
+    gate = cellwise(ew.Sigmoid(), scaled(x, call.number("alpha", 1.0)))
     return cellwise(ew.Mul(), x, gate, name=call.name)
 
 

@@ -102,9 +102,9 @@ def _constant_of_shape(call: Call) -> Result:
 
 @folds("Range")
 def _range(call: Call) -> Result:
-    start, limit, step = (array.reshape(()) for array in _arrays(call))
-    check_constant((math.ceil((limit.item() - start.item()) / step.item()),))
-    return np.arange(start, limit, step, start.dtype)
+    start, limit, step = (array.item() for array in _arrays(call))
+    check_constant((math.ceil((limit - start) / step),))
+    return np.arange(start, limit, step).astype(call.array(0, "start").dtype)
 
 
 @converts("Shape", constants=True)

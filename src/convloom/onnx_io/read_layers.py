@@ -17,10 +17,10 @@ from convloom.graph.ops.normalization import BatchNorm, LocalResponseNorm
 from convloom.graph.ops.resize import Coordinates, Resize, Rounding
 from convloom.graph.ops.transposed import ConvTranspose
 from convloom.importing import layers
+from convloom.importing.layers import scaled
 from convloom.importing.movement import reshape, swap_axes
 from convloom.importing.tensor import Tensor, axis_of
 from convloom.onnx_io.call import Call, Result, converts
-from convloom.onnx_io.read_cellwise import scaled
 from convloom.onnx_io.read_movement import paired
 
 AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -106,8 +106,8 @@ def _reduce(call: Call) -> Result:
         case "ReduceMax":
             return layers.reduce(x, "max", axes, keep, name)
         case "ReduceMin":
-            negated = layers.computed(scaled(x, -1, ""))
-            return scaled(layers.reduce(negated, "max", axes, keep, name), -1, "")
+            negated = layers.computed(scaled(x, -1))
+            return scaled(layers.reduce(negated, "max", axes, keep, name), -1)
     squares = layers.reduce(layers.cellwise(activations.Power(2), x), "sum", axes, keep, name)
     return layers.cellwise(ew.Sqrt(), squares) if call.kind == "ReduceL2" else squares
 
@@ -127,12 +127,12 @@ def _gemm(call: Call) -> Result:
     b = swap_axes(b, 0, 1) if call.integer("transB", 0) else b
     alpha, beta = call.number("alpha", 1.0), call.number("beta", 1.0)
     if isinstance(a, Tensor) or isinstance(b, Tensor):
-        product = layers.matmul(a, scaled(b, alpha, ""), call.name)
+        product = layers.matmul(a, scaled(b, alpha), call.name)
     else:
-        product = scaled(a @ b, alpha, "")
+        product = scaled(a @ b, alpha)
     if not call.has(2) or not beta:
         return product
-    bias = scaled(call.value(2), beta, "")
+    bias = scaled(call.value(2), beta)
     return layers.cellwise(ew.Add(), product, bias, name=f"{call.name}.add", role="bias")
 
 
@@ -140,9 +140,9 @@ def _gemm(call: Call) -> Result:
 def _batch_norm(call: Call) -> Result:
     if call.integer("training_mode", 0):
         raise UnsupportedError("it was exported in training mode; export the net after eval()")
-    vectors = [call.array(position, "statistics").reshape(-1) for position in range(1, 5)]
+    scale, shift, mean, variance = (call.array(i, "statistics").ravel() for i in range(1, 5))
     op = BatchNorm(call.number("epsilon", 1e-5), round(1 - call.number("momentum", 0.9), 6))
-    return layers.batch_norm(call.tensor(), op, vectors, call.name)
+    return layers.batch_norm(call.tensor(), op, scale, shift, mean, variance, call.name)
 
 
 @converts("InstanceNormalization", "GroupNormalization")

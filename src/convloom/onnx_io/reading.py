@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from convloom.errors import ShapeError, UnsupportedError
 from convloom.files import PathLike
-from convloom.graph import Constant, Graph, Shape
+from convloom.graph import Graph, Shape
 from convloom.importing.limits import check_tensor
-from convloom.importing.tensor import Batch, BatchMixedError, Tensor, Value
+from convloom.importing.tensor import Batch, BatchMixedError, Tensor, Value, same_graph
 from convloom.importing.tidy import tidied
 from convloom.importing.unknown import Opaque, refuse_unknown
 from convloom.model import Model
@@ -76,7 +75,7 @@ class _Reader:
         first, second = (Batch(0, samples) for samples in _PROBES)
         model = self._read(first)
         sees_batch = any(node.op_type in ("Shape", "Size") for node in self._file.proto.graph.node)
-        if sees_batch and not _same(model.graph, self._read(second).graph):
+        if sees_batch and not same_graph(model.graph, self._read(second).graph):
             raise BatchMixedError
         return model
 
@@ -122,16 +121,3 @@ class _Reader:
                 "export the model with outputs of floats"
             )
         return x
-
-
-def _same(first: Graph, second: Graph) -> bool:
-    """Whether two readings of one file agree in every setting and every value."""
-    if len(first.nodes) != len(second.nodes):
-        return False
-    for a, b in zip(first.nodes, second.nodes, strict=True):
-        if not (isinstance(a.op, Constant) and isinstance(b.op, Constant)):
-            if a.op != b.op:
-                return False
-        elif a.op.role != "weight" and not np.array_equal(a.value, b.value, equal_nan=True):
-            return False
-    return True

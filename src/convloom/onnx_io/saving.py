@@ -9,10 +9,11 @@ from onnx import helper
 from convloom.errors import ConvloomError
 from convloom.files import PathLike, write_atomically
 from convloom.graph import Graph, Node
+from convloom.importing.names import Names
 from convloom.model import Model
 from convloom.onnx_io import write_float, write_integer  # noqa: F401 (they fill the table of `write_op`)
 from convloom.onnx_io.metadata import write_metadata
-from convloom.onnx_io.writer import OPSET, Names, Writer
+from convloom.onnx_io.writer import OPSET, Writer
 from convloom.passes.fold_constants import fold_constants
 from convloom.passes.to_qdq import to_qdq
 

@@ -10,23 +10,9 @@ from onnx import helper, numpy_helper
 
 from convloom.errors import UnsupportedError
 from convloom.graph import Array, Constant, Node, Op, in_order
+from convloom.importing.names import Names
 
 OPSET = 20
-
-
-class Names:
-    """Hands out each name once."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._uses = dict.fromkeys(taken, 1)
-
-    def fresh(self, hint: str) -> str:
-        name = hint
-        while name in self._uses:
-            self._uses[hint] += 1
-            name = f"{hint}_{self._uses[hint]}"
-        self._uses[name] = 1
-        return name
 
 
 class Writer:
