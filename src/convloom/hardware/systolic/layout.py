@@ -1,0 +1,131 @@
+"""Where the values of a tensor lie in memory.
+
+A stored tensor is a stack of planes, and a plane holds eight channels, pixel after pixel. Ops that
+only move values (reshape, transpose, slice, concatenate) are applied to an array of byte addresses
+instead, so they cost nothing when the next layer can read the result where it lies.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from convloom.graph.types import Array, Shape
+from convloom.graph.window import planar_shape
+from convloom.hardware.systolic.design import LANES
+
+
+def as_picture(shape: Shape) -> tuple[int, int, int]:
+    """Channels, height and width. Any further axes count as rows."""
+    if len(shape) > 3:
+        return shape[0], math.prod(shape[1:-1]), shape[-1]
+    return planar_shape(shape or (1,))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor stored from cell `address` on."""
+
+    address: int
+    shape: Shape
+
+    @property
+    def pitch(self) -> int:
+        """Cells from one row to the next."""
+        return as_picture(self.shape)[2]
+
+    @property
+    def plane_cells(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def cells(self) -> int:
+        return math.ceil(as_picture(self.shape)[0] / LANES) * self.plane_cells
+
+    def cell(self, plane: int, row: int, column: int) -> int:
+        return self.address + plane * self.plane_cells + row * self.pitch + column
+
+    def source(self) -> "Source":
+        channels, height, width = as_picture(self.shape)
+        plane, lane = np.divmod(np.arange(channels, dtype=np.int32), LANES)
+        starts = (self.address + plane * self.plane_cells) * LANES + lane
+        return Source(starts, np.full_like(starts, width), height, width)
+
+    def addresses(self) -> Array:
+        """The byte address of each value."""
+        pixels = np.arange(self.plane_cells, dtype=np.int32) * LANES
+        return np.add.outer(self.source().starts, pixels).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A picture that the accelerator can read: every row of a channel is a run of cells.
+
+    `starts` are the byte addresses of each channel's first pixel, and `pitches` are in cells.
+    """
+
+    starts: Array
+    pitches: Array
+    height: int
+    width: int
+
+    @staticmethod
+    def at(addresses: Array, step: int = 1) -> "Source | None":
+        """The source that holds `addresses` in every `step`-th column, if there is one."""
+        _, height, width = addresses.shape
+        starts = addresses[:, 0, 0]
+        pitches = (addresses[:, min(1, height - 1), 0] - starts) // LANES
+        rows = starts[:, None] + LANES * pitches[:, None] * np.arange(height, dtype=np.int32)
+        columns = LANES * step * np.arange(width, dtype=np.int32)
+        if not np.array_equal(addresses, rows[:, :, None] + columns):
+            return None
+        return Source(starts.copy(), pitches, height, (width - 1) * step + 1)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Along one axis of a view: `count` evenly spaced values from `start`, each `repeat` times."""
+
+    start: int
+    count: int
+    repeat: int = 1
+    step: int = 1
+
+    @property
+    def distinct(self) -> slice:
+        return slice(self.start, self.start + self.count * self.repeat, self.repeat)
+
+
+def runs(addresses: Array, axis: int, longest_repeat: int, longest_step: int | None) -> list[Run]:
+    """Cut one axis of a view into runs, so that each pair of runs is a `Source`.
+
+    Rows may lie any distance apart. Columns are read through, so they have a `longest_step`.
+    """
+    lines = np.moveaxis(addresses, axis, 0).reshape(addresses.shape[axis], -1)
+    changes = np.flatnonzero((lines[1:] != lines[:-1]).any(1)) + 1
+    edges = [0, *changes.tolist(), len(lines)]
+    found: list[Run] = []
+    for start, stop in pairwise(edges):
+        for first in range(start, stop, longest_repeat):
+            repeat = min(longest_repeat, stop - first)
+            if found and (step := _continuation(lines, found[-1], repeat, longest_step)):
+                found[-1] = Run(found[-1].start, found[-1].count + 1, repeat, step)
+            else:
+                found.append(Run(first, 1, repeat))
+    return found
+
+
+def _continuation(lines: Array, run: Run, repeat: int, longest_step: int | None) -> int | None:
+    """The step of `run` with one more line, or None if that line does not continue it."""
+    if repeat != run.repeat:
+        return None
+    after = run.start + run.count * repeat
+    gaps = lines[after] - lines[after - 1]
+    first_gaps = lines[run.start + repeat] - lines[run.start]
+    if (gaps % LANES).any() or not np.array_equal(gaps, first_gaps):
+        return None
+    if longest_step is None:
+        return 1
+    step = int(gaps[0]) // LANES
+    return step if 1 <= step <= longest_step and (gaps == gaps[0]).all() else None

@@ -1,0 +1,42 @@
+// One channel on the way out: rescale, activation table, and the maximum of a pool's window.
+module convloom_systolic_lane (
+    input  wire        clk,
+    input  wire        rst,
+
+    input  wire        sets_scale,
+    input  wire [50:0] scale,           // shift, divisor and offset
+    input  wire        sets_entry,
+    input  wire [7:0]  entry_index,
+    input  wire [7:0]  entry,
+
+    input  wire        busy,
+    input  wire [31:0] sum,
+    input  wire        takes,           // 14 cycles after `sum`, as is the next
+    input  wire        opens_window,
+    output reg  [7:0]  maximum
+);
+  reg [4:0]  shift;
+  reg [12:0] divisor;
+  reg [32:0] offset;
+  always @(posedge clk) if (sets_scale) {shift, divisor, offset} <= scale;
+
+  wire [7:0] code, looked_up;
+  wire       unused_valid;
+  reg  [7:0] activation;
+
+  convloom_rescale rescale (
+    .clk(clk), .rst(rst), .enable(busy), .in_valid(1'b1),
+    .sum(sum), .shift(shift), .offset(offset), .divisor(divisor),
+    .out_valid(unused_valid), .code(code)
+  );
+  convloom_ram #(.WIDTH(8), .DEPTH(256)) entries (
+    .clk(clk),
+    .write(sets_entry), .write_address(entry_index), .write_data(entry),
+    .read(1'b1), .read_address(code), .read_data(looked_up)
+  );
+
+  always @(posedge clk) begin
+    activation <= looked_up;
+    if (takes && (opens_window || activation > maximum)) maximum <= activation;
+  end
+endmodule

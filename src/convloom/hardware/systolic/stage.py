@@ -1,0 +1,116 @@
+"""The one operation that the accelerator knows: convolve, rescale, look up, pool or repeat."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from convloom.graph.rounding import CODES
+from convloom.graph.types import Array
+from convloom.graph.window import Slide
+from convloom.hardware.systolic.layout import Source
+
+_OFFSET_BITS, _DIVISOR_BITS = 33, 13
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One spatial axis of a stage: input cells give sums, and sums give `count` results.
+
+    A result is the maximum of a `pool` of sums, and is written `repeat` times. With a `dilation`
+    of 0 every tap reads the same cell, which lets a weight exceed one byte.
+    """
+
+    count: int
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    pool: Slide = field(default_factory=Slide)
+    repeat: int = 1
+
+    @staticmethod
+    def sliding(slide: Slide, size: int) -> "Axis":
+        count = slide.output_size(size)
+        return Axis(count, slide.kernel, slide.stride, slide.dilation, slide.before)
+
+    def pooled(self, pool: Slide) -> "Axis":
+        """Followed by a max pool. Only an axis of one tap and no stride can take a padded one."""
+        return replace(
+            self, count=pool.output_size(self.count), before=self.before + pool.before, pool=pool
+        )
+
+    def sums(self, results: Any) -> Any:
+        """How many sums so many adjacent results need. The tiler passes arrays."""
+        return (results - 1) * self.pool.stride + self.pool.span
+
+    def span(self, results: Any, taps: Any) -> Any:
+        """How many input cells those sums cover, under so many adjacent taps."""
+        return (self.sums(results) - 1) * self.stride + (taps - 1) * self.dilation + 1
+
+    def cells(self, results: range, taps: range) -> range:
+        """Which input cells they are. Padding lies outside the input."""
+        first_sum = results.start * self.pool.stride
+        first = first_sum * self.stride + taps.start * self.dilation - self.before
+        return range(first, first + self.span(len(results), len(taps)))
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """table[rescale(weights * source + bias)], pooled or repeated along `rows` and `columns`.
+
+    `weights` are shaped as a grouped convolution's. Where their kernel is 1x1 but the axes have
+    more taps, every tap has the same weights. Padding holds `fill`. The results go to the layer's
+    tensor, from row and column `corner` on.
+    """
+
+    source: Source
+    rows: Axis
+    columns: Axis
+    weights: Array
+    fill: int = 0
+    bias: Array | int = 0
+    shift: Array | int = 0
+    divisor: Array | int = 1
+    zero_point: int = 0
+    table: Array = field(default_factory=lambda: CODES[np.newaxis])
+    corner: tuple[int, int] = (0, 0)
+
+    @staticmethod
+    def copying(source: Source) -> "Stage":
+        """The stage that changes nothing, from which the ops without weights are made."""
+        ones = np.ones((len(source.starts), 1, 1, 1), np.int8)
+        return Stage(source, Axis(source.height), Axis(source.width), ones)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.weights)
+
+    @property
+    def groups(self) -> int:
+        return len(self.source.starts) // int(self.weights.shape[1])
+
+    @property
+    def shares_weights(self) -> bool:
+        return self.weights.shape[2:] != (self.rows.taps, self.columns.taps)
+
+    @property
+    def pools(self) -> bool:
+        return self.rows.pool != Slide() or self.columns.pool != Slide()
+
+    def scale_cells(self) -> Array:
+        """Each output's rescaling, as a lane takes it: offset, divisor and shift."""
+        bias, shift, divisor = (
+            np.broadcast_to(np.asarray(setting, np.int64), self.outputs)
+            for setting in (self.bias, self.shift, self.divisor)
+        )
+        offset = (bias << shift) + divisor // 2 + self.zero_point * divisor
+        cells = offset % (1 << _OFFSET_BITS) | (divisor | shift << _DIVISOR_BITS) << _OFFSET_BITS
+        return np.asarray(cells, "<i8")
+
+    def pooled(self, rows: Slide, columns: Slide) -> "Stage":
+        return replace(self, rows=self.rows.pooled(rows), columns=self.columns.pooled(columns))
+
+    def looked_up(self, entries: Array) -> "Stage":
+        """Followed by a table, of one row or one per channel."""
+        return replace(self, table=np.take_along_axis(entries, self.table.astype(np.intp), 1))

@@ -1,0 +1,125 @@
+"""How to cut a stage so that its pieces fit the buffers and the whole takes fewest cycles."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from convloom.graph.types import Array
+from convloom.hardware.systolic import timing
+from convloom.hardware.systolic.commands import COMMAND_CELLS, LENGTH_BITS
+from convloom.hardware.systolic.design import LANES
+from convloom.hardware.systolic.wiring import Wiring
+
+# The cycles that one more beat on the bus is taken to cost, so that ties go to less traffic.
+_TRAFFIC_COST = 0.03
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The pieces of each axis.
+
+    A job is one piece each of `rows`, `columns` and `outputs`, and fills the accumulators once.
+    Its kernel is cut into `tap_rows` and `tap_columns` only where a whole one is too large.
+    """
+
+    rows: list[range]
+    columns: list[range]
+    outputs: list[range]
+    tap_rows: list[range]
+    tap_columns: list[range]
+
+
+def _pieces(count: int, size: int) -> list[range]:
+    """As few pieces as `size` allows, as equal as can be."""
+    parts = math.ceil(count / size)
+    edges = [math.ceil(count * part / parts) for part in range(parts + 1)]
+    return [range(start, stop) for start, stop in pairwise(edges)]
+
+
+def _sizes(count: int, limit: int) -> Array:
+    """The piece sizes worth trying: for each number of pieces, the least that gives it."""
+    sizes = np.arange(1, min(count, limit) + 1)
+    return np.unique(np.ceil(count / np.ceil(count / sizes)).astype(int))
+
+
+def best_tiling(wiring: Wiring) -> Tiling:
+    """Try every tiling that fits, all at once as arrays."""
+    stage, design = wiring.stage, wiring.design
+    rows, columns = stage.rows, wiring.columns
+    blocks = math.ceil(stage.outputs / design.columns)
+    kernels = [(size, columns.taps) for size in _sizes(rows.taps, design.tile_depth)]
+    kernels += [(1, size) for size in _sizes(columns.taps, design.tile_depth)]
+    choices = [_sizes(count, design.sum_depth) for count in (rows.count, columns.count, blocks)]
+    height, width, depth = (axis.ravel() for axis in np.meshgrid(*choices))
+    fits = rows.sums(height) * columns.sums(width) * depth <= design.sum_depth
+    height, width, depth = height[fits], width[fits], depth[fits]
+
+    tap_rows, tap_columns = np.array(kernels).T[:, :, np.newaxis]
+    tile_height, tile_width = _tile(wiring, height, width, tap_rows, tap_columns)
+    matrices = depth * tap_rows * tap_columns
+    fits = tile_height * tile_width <= design.tile_depth
+    fits &= matrices * design.matrix_cells < 1 << LENGTH_BITS
+    cycles = np.where(fits, _cycles(wiring, height, width, depth, tap_rows, tap_columns), np.inf)
+    kernel, best = np.unravel_index(cycles.argmin(), cycles.shape)
+    return Tiling(
+        _pieces(rows.count, height[best]),
+        _pieces(columns.count, width[best]),
+        [
+            range(piece.start * design.columns, min(piece.stop * design.columns, stage.outputs))
+            for piece in _pieces(blocks, depth[best])
+        ],
+        _pieces(rows.taps, kernels[kernel][0]),
+        _pieces(columns.taps, kernels[kernel][1]),
+    )
+
+
+def _tile(
+    wiring: Wiring, height: Array, width: Array, tap_rows: Array, tap_columns: Array
+) -> tuple[Array, Array]:
+    """The rows and columns of the tile buffer that a job fills. One tap row skips strided rows."""
+    rows = wiring.stage.rows
+    tile_height = np.where(tap_rows == 1, rows.sums(height), rows.span(height, tap_rows))
+    return tile_height, wiring.columns.span(width, tap_columns) + wiring.pixels - 1
+
+
+def _evened(count: int, size: Array) -> tuple[Array, Array]:
+    """How many pieces there are, and their mean size."""
+    parts = np.ceil(count / size)
+    return parts, count / parts
+
+
+def _cycles(
+    wiring: Wiring, height: Array, width: Array, depth: Array, tap_rows: Array, tap_columns: Array
+) -> Array:
+    """A rough count: the busiest unit sets the pace, and the first load and last store show."""
+    stage, design = wiring.stage, wiring.design
+    rows, columns = stage.rows, wiring.columns
+    depths, which = np.unique(depth * design.columns, return_inverse=True)
+    slots = np.array([wiring.slot_count(range(min(n, stage.outputs))) for n in depths])[which]
+    row_parts, height = _evened(rows.count, height)
+    column_parts, width = _evened(columns.count, width)
+    output_parts, depth = _evened(math.ceil(stage.outputs / design.columns), depth)
+    tap_row_parts, tap_rows = _evened(rows.taps, tap_rows)
+    tap_column_parts, tap_columns = _evened(columns.taps, tap_columns)
+
+    tiles = np.ceil(slots / design.banks)
+    steps = tiles * tap_row_parts * tap_column_parts
+    passes = depth * tap_rows * tap_columns
+    matrices = depth if stage.shares_weights else passes
+    pixels = rows.sums(height) * columns.sums(width)
+    multiply = timing.multiply_cycles(design, pixels, passes, matrices)
+
+    tile_height, tile_width = _tile(wiring, height, width, tap_rows, tap_columns)
+    load = slots / tiles * timing.load_cycles(tile_height, tile_width)
+    read = slots / tiles * (tile_height * tile_width + COMMAND_CELLS)
+    read = read + matrices * design.matrix_cells + COMMAND_CELLS
+
+    planes = math.ceil(stage.outputs / LANES) / output_parts
+    points = height * width * rows.pool.kernel * columns.pool.kernel * rows.repeat * columns.repeat
+    store = planes * timing.store_cycles(points, height * rows.repeat)
+
+    job = np.maximum(steps * np.maximum(np.maximum(multiply, load), read), store)
+    jobs = row_parts * column_parts * output_parts
+    return np.asarray(jobs * (job + _TRAFFIC_COST * steps * read) + load + store)

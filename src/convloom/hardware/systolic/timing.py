@@ -1,0 +1,156 @@
+"""Predict when each command ends, with the memory that `verify` simulates.
+
+The numbers are the depths of the pipelines in rtl/. The three rules for single commands take
+arrays too, since the tiler tries many sizes at once.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from convloom.hardware.systolic.commands import (
+    COMMAND_CELLS,
+    Command,
+    Finish,
+    Load,
+    Multiply,
+    Store,
+)
+from convloom.hardware.systolic.design import Design
+
+MEMORY_LATENCY = 30
+BURST_CELLS = 16
+QUEUE_DEPTH = 16
+
+_READ_AHEAD = 128  # cells
+_READ_LATENCY = MEMORY_LATENCY + 13
+_WRITE_LATENCY = MEMORY_LATENCY + 10
+_DISPATCH = 6
+_QUEUE_LATENCY = 4
+_SHORTEST_READ, _SHORTEST_WRITE, _SHORTEST_PASS = 3, 4, 4
+_LOAD_OVERHEAD, _MULTIPLY_OVERHEAD, _STORE_OVERHEAD, _SETTING_OVERHEAD = 4, 2, 19, 2
+
+
+def load_cycles(height: Any, width: Any) -> Any:
+    return height * np.maximum(width, _SHORTEST_READ) + _LOAD_OVERHEAD
+
+
+def multiply_cycles(design: Design, pixels: Any, passes: Any, matrices: Any) -> Any:
+    """The passes that share a matrix last at least as long as the next one takes to load."""
+    per_matrix = passes / matrices * np.maximum(pixels, _SHORTEST_PASS)
+    return matrices * np.maximum(per_matrix, design.matrix_cells + 1) + _MULTIPLY_OVERHEAD
+
+
+def store_cycles(points: Any, rows: Any) -> Any:
+    """With the SCALE before it."""
+    return np.maximum(points + _STORE_OVERHEAD + _SETTING_OVERHEAD + 8, rows * _SHORTEST_WRITE)
+
+
+def end_times(commands: Iterable[Command], design: Design) -> Iterator[float]:
+    """The cycle at which each command ends. For a store, that is when memory has confirmed it."""
+    return map(_Clock(design).run, commands)
+
+
+class _Unit:
+    """Runs the commands of one queue, one after another."""
+
+    def __init__(self) -> None:
+        self.ends: deque[float] = deque([0.0] * QUEUE_DEPTH, QUEUE_DEPTH)
+
+    @property
+    def has_room(self) -> float:
+        return self.ends[0]
+
+    @property
+    def is_free(self) -> float:
+        return self.ends[-1]
+
+
+class _Clock:
+    """When each unit, buffer half and bus channel is next free."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.loader, self.sequencer, self.storer = _Unit(), _Unit(), _Unit()
+        self.dispatched = float(_READ_LATENCY)
+        self.reading = self.writing = self.last_swap = 0.0
+        self.free_tiles = deque([0.0, 0.0])
+        self.free_sums = deque([0.0, 0.0])
+        self.summed: deque[float] = deque()
+        self.written = [0.0]
+
+    def run(self, command: Command) -> float:
+        room = max(unit.has_room for unit in (self.loader, self.sequencer, self.storer))
+        self.dispatched = max(self.dispatched + _DISPATCH, room, self.written[command.after])
+        self.reading += COMMAND_CELLS
+        match command:
+            case Load():
+                return self._load(command)
+            case Multiply():
+                return self._multiply(command)
+            case Store():
+                return self._store(command)
+            case Finish():
+                return self.dispatched + _QUEUE_LATENCY
+            case _:
+                start = max(self.storer.is_free, self.dispatched + _READ_LATENCY)
+                self.reading += command.region.cells
+                self.storer.ends.append(start + command.region.cells + _SETTING_OVERHEAD)
+                return self.storer.is_free
+
+    def _read(self, cells: int, wanted: float) -> float:
+        """When the last of some cells arrives. Reads are taken to share the bus in order."""
+        self.reading = max(self.reading, self.dispatched + _READ_LATENCY, wanted - _READ_AHEAD)
+        self.reading += cells
+        return self.reading
+
+    def _load(self, load: Load) -> float:
+        start = max(self.loader.is_free, self.free_tiles[0], self.dispatched + _QUEUE_LATENCY)
+        region = load.region
+        last_request = self.dispatched + _READ_LATENCY + region.rows * _SHORTEST_READ
+        walked = max(start, self.dispatched + _READ_LATENCY) + load.height * load.width
+        end = max(walked, last_request, self._read(region.cells, start)) + _LOAD_OVERHEAD
+        if region.length < _SHORTEST_READ:
+            end = max(end, start + region.rows * _SHORTEST_READ - _READ_AHEAD)
+        self.loader.ends.append(end)
+        if load.completes_tile:
+            self.free_tiles.popleft()
+        return end
+
+    def _multiply(self, multiply: Multiply) -> float:
+        design, counts = self.design, multiply.loops.counts
+        pixels, passes = math.prod(counts[:2]), math.prod(counts[2:])
+        matrices = multiply.region.cells // design.matrix_cells
+        last_matrix = passes // matrices * max(pixels, _SHORTEST_PASS)
+
+        first_weights = max(self.last_swap + 1, self.dispatched + _READ_LATENCY)
+        start = max(self.sequencer.is_free, self.loader.is_free + 1, self.free_sums[0])
+        start = max(start, first_weights + design.matrix_cells)
+        swaps = (matrices - 1) * max(last_matrix, design.matrix_cells + 1)
+        self.last_swap = max(start + swaps, self._read(multiply.region.cells, first_weights))
+        end = self.last_swap + last_matrix + _MULTIPLY_OVERHEAD
+
+        self.sequencer.ends.append(end)
+        self.free_tiles.append(end)
+        if multiply.completes_sums:
+            self.free_sums.popleft()
+            self.summed.append(end + design.rows + design.columns + 1)
+        return end
+
+    def _store(self, store: Store) -> float:
+        start = max(self.storer.is_free, self.summed[0], self.dispatched + _QUEUE_LATENCY)
+        end = start + store.loops.points + _STORE_OVERHEAD
+        region = store.region
+        bursts = region.rows * max(region.length, _SHORTEST_WRITE)
+        last_burst = min(region.length, BURST_CELLS)
+        self.writing = max(max(self.writing, start + _STORE_OVERHEAD) + bursts, end + last_burst)
+        end = max(end, self.writing - _READ_AHEAD * _SHORTEST_WRITE)
+        self.storer.ends.append(end)
+        self.written.append(self.writing + _WRITE_LATENCY)
+        if store.frees_sums:
+            self.summed.popleft()
+            self.free_sums.append(end)
+        return self.written[-1]
