@@ -1,0 +1,82 @@
+"""Functions of one code: a table, or shifts, adds and a clamp where those give the same entries."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convloom.graph import Array
+from convloom.graph.rounding import TOP_CODE, signed_bits
+from convloom.hardware.library import hex_of_bytes, hex_of_numbers
+from convloom.hardware.stream.circuit import Block, HexFile, Memory, Stream
+from convloom.hardware.stream.rescaling import packed
+from convloom.hardware.stream.stage import Fold, Stage, divisors, lane_folds
+
+# With more bits of fraction, or a third term in the slope, the adders outgrow the table.
+_MAX_SHIFT = 5
+_MAX_SLOPE_BITS = 8
+
+
+def find_ramp(entries: Array) -> dict[str, int] | None:
+    """The parameters of the smallest convloom_ramp that gives all 256 `entries`, if any does."""
+    y, x = entries.astype(np.int64), np.arange(len(entries))
+    low, high = int(y.min()), int(y.max())
+    if low == high or (np.diff(y) < 0).any():
+        return None
+    for sign, shift in itertools.product((0, 1, -1), range(_MAX_SHIFT + 1)):
+        for coarse in range(shift + _MAX_SLOPE_BITS):
+            for fine in range(coarse) if sign else (0,):
+                slope = (1 << coarse) + sign * (1 << fine)
+                # Each entry allows 2^shift offsets, and a clamped one all those beyond as well.
+                least = (y << shift) - slope * x
+                offset = int(least[y > low].max())
+                if offset < least[y < high].min() + (1 << shift):
+                    bits = max(signed_bits(offset, offset + slope * TOP_CODE), shift + 9)
+                    line = {"COARSE": coarse, "FINE": fine, "SIGN": sign, "OFFSET": offset}
+                    return line | {"SHIFT": shift, "LOW": low, "HIGH": high, "BITS": bits}
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(Stage):
+    """`tables` has a row of entries for each function, and `choices` the row for each value."""
+
+    tables: Array
+    choices: Array
+
+    @cached_property
+    def ramp(self) -> dict[str, int] | None:
+        return find_ramp(self.tables[0]) if len(self.tables) == 1 else None
+
+    @property
+    def kind(self) -> str:
+        return "ramp" if self.ramp else "table"
+
+    def folds(self) -> Iterator[Fold]:
+        return lane_folds(len(self.choices), len(self.choices), 25 if self.ramp else 10, luts=10)
+
+    def build(self, block: Block, fold: Fold, inputs: Sequence[Stream]) -> Stream:
+        # Its source keeps pace, and a lane of this costs less than a change of width.
+        (x,) = inputs
+        if self.ramp:
+            return block.add("ramp", {"LANES": x.lanes, **self.ramp}, [x], x.after(3))
+        file = block.file("entries", hex_of_bytes(self.tables.reshape(-1, 1)))
+        parameters: dict[str, int | HexFile] = {"LANES": x.lanes, "FILE": file}
+        memories = [Memory(self.tables.size, 8, x.lanes)]
+        if len(self.tables) == 1:
+            return block.add("table", parameters, [x], x.after(3), memories)
+
+        bits = (len(self.tables) - 1).bit_length()
+        words = packed(_repeating_part(self.choices, x.lanes).tolist(), x.lanes, bits)
+        file = block.file("choices", hex_of_numbers(words, x.lanes * bits))
+        parameters |= {"TABLES": len(self.tables), "WORDS": len(words), "CHOICES_FILE": file}
+        memories.append(Memory(len(words), x.lanes * bits))
+        return block.add("table", parameters, [x], x.after(5), memories)
+
+
+def _repeating_part(values: Array, lanes: int) -> Array:
+    """The fewest whole beats that make up `values` by repetition."""
+    sizes = (beats * lanes for beats in divisors(len(values) // lanes))
+    return next(values[:n] for n in sizes if (values.reshape(-1, n) == values[:n]).all())

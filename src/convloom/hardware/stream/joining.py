@@ -1,0 +1,72 @@
+"""Stages where branches meet. A FIFO on each input holds whichever branch is ahead."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convloom.hardware.stream.circuit import FIFO_LATENCY, Block, Stream
+from convloom.hardware.stream.rescaling import RESCALER_LUTS, Rescaling
+from convloom.hardware.stream.stage import Fold, Stage, lane_folds
+from convloom.hardware.stream.timing import paced
+
+_FIFOS_LUTS = 100
+_ADD_LATENCY = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Stage):
+    gains: tuple[int, int]
+
+    @property
+    def kind(self) -> str:
+        return "add"
+
+    def folds(self) -> Iterator[Fold]:
+        size = self.node.type.size
+        return lane_folds(size, size, 120 + RESCALER_LUTS, _FIFOS_LUTS)
+
+    def build(self, block: Block, fold: Fold, inputs: Sequence[Stream]) -> Stream:
+        # Both sources keep pace, so the narrower is wide enough.
+        lanes = min(x.lanes for x in inputs)
+        a, b = (block.with_lanes(x, lanes) for x in inputs)
+        taken = np.maximum(a.times, b.times) + FIFO_LATENCY
+        a, b = block.queued(a, taken), block.queued(b, taken)
+        rescaling = Rescaling.of(self.node)
+        sums = a.after(_ADD_LATENCY, bits=rescaling.sum_bits)
+        gain_a, gain_b = self.gains
+        parameters = {"LANES": lanes, "GAIN_A": gain_a, "GAIN_B": gain_b, "BITS": sums.bits}
+        return rescaling.build(block, block.add("add", parameters, [a, b], sums))
+
+
+@dataclass(frozen=True, eq=False)
+class Interleave(Stage):
+    """`turns` times over, a run of values from each source. `runs` are their lengths."""
+
+    runs: tuple[int, ...]
+    turns: int
+
+    @property
+    def kind(self) -> str:
+        return "concat"
+
+    def folds(self) -> Iterator[Fold]:
+        joins = len(self.runs) - 1
+        values = self.turns * sum(self.runs)
+        return lane_folds(values, math.gcd(*self.runs), 35 * joins, _FIFOS_LUTS * joins)
+
+    def build(self, block: Block, fold: Fold, inputs: Sequence[Stream]) -> Stream:
+        joined, *others = (block.with_lanes(x, fold.lanes) for x in inputs)
+        for other in others:
+            joined = self._joined(block, joined, other)
+        return joined
+
+    def _joined(self, block: Block, a: Stream, b: Stream) -> Stream:
+        ready = np.hstack([x.times.reshape(self.turns, -1) for x in (a, b)])
+        taken = paced(ready.ravel() + FIFO_LATENCY, 1, block.period).reshape(ready.shape)
+        a_beats, b_beats = (len(x.times) // self.turns for x in (a, b))
+        a = block.queued(a, taken[:, :a_beats].ravel())
+        b = block.queued(b, taken[:, a_beats:].ravel())
+        parameters = {"LANES": a.lanes, "A_BEATS": a_beats, "B_BEATS": b_beats}
+        return block.add("concat", parameters, [a, b], replace(a, times=taken.ravel()).after(1))

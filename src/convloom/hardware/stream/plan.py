@@ -1,0 +1,253 @@
+"""Plan a streaming design: its hardware, its speed and its size, without running any tool."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from convloom.deployment import unique_identifiers
+from convloom.errors import UnsupportedError
+from convloom.graph import Graph
+from convloom.graph.ops.integer import IntConv
+from convloom.hardware.parts import Part, ram_blocks
+from convloom.hardware.stream.circuit import Block, Memory, Stream
+from convloom.hardware.stream.folding import choose_folds
+from convloom.hardware.stream.lowering import Pipeline, lower
+from convloom.hardware.stream.moving import Entry, Exit
+from convloom.hardware.stream.stage import Fold, Stage
+from convloom.report import Report
+
+DEFAULT_MULTIPLIERS = 64
+MAX_WEIGHTS = 1 << 23  # about the block RAM of the largest FPGAs
+_WAKING_CYCLES = 4  # after a reset, until the line buffers take their first word
+
+# For each family: its LUTs for one of six inputs, and the bits of memory that one holds.
+_LUT_SIZES = {"xc7": (1.0, 48), "ecp5": (2.2, 16)}
+_LUTS_A_RAM_BLOCK = 128  # above this, synthesis prefers the block
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A stage as built. It is busy for `cycles` of each period, and sends on the stream `wires`."""
+
+    name: str
+    stage: Stage
+    fold: Fold
+    block: Block
+    wires: str
+
+    @property
+    def kind(self) -> str:
+        return self.stage.kind
+
+    @property
+    def multipliers(self) -> int:
+        return self.fold.multipliers
+
+    @property
+    def cycles(self) -> int:
+        return self.fold.cycles
+
+    @property
+    def utilisation(self) -> float | None:
+        """The share of its multipliers' cycles that do the net's arithmetic."""
+        available = self.multipliers * self.block.period
+        return self.stage.macs / available if available else None
+
+    @property
+    def memories(self) -> list[Memory]:
+        return [memory for instance in self.block.instances for memory in instance.memories]
+
+    @property
+    def memory_bits(self) -> int:
+        return sum(memory.bits for memory in self.memories)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "multipliers": self.multipliers,
+            "cycles": self.cycles,
+            "utilisation": self.utilisation,
+            "memory_bits": self.memory_bits,
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Report):
+    """A sample goes in every `cycles`, and a lone one is out within `latency` of its first byte."""
+
+    pipeline: Pipeline
+    layers: tuple[Layer, ...]
+    latency: int
+    budget: int
+    part: Part | None
+
+    @property
+    def bottleneck(self) -> str:
+        return self._slowest.name
+
+    @property
+    def _slowest(self) -> Layer:
+        return max(self.layers, key=lambda layer: layer.cycles)
+
+    @property
+    def cycles(self) -> int:
+        return self._slowest.cycles
+
+    @property
+    def multipliers(self) -> int:
+        return sum(layer.multipliers for layer in self.layers)
+
+    @property
+    def utilisation(self) -> float:
+        macs = sum(layer.stage.macs for layer in self.layers)
+        return macs / (max(self.multipliers, 1) * self.cycles)
+
+    @property
+    def memory_bits(self) -> int:
+        return sum(layer.memory_bits for layer in self.layers)
+
+    def size_on(self, part: Part) -> tuple[int, int]:
+        """Estimates of its LUTs and of its 18-kbit RAM blocks. Small memories are made of LUTs."""
+        scale, bits_a_lut = _LUT_SIZES[part.family]
+        luts, blocks = scale * sum(layer.fold.luts for layer in self.layers), 0
+        for memory in (memory for layer in self.layers for memory in layer.memories):
+            as_blocks = memory.copies * ram_blocks(memory.depth, memory.width)
+            if memory.bits / bits_a_lut > as_blocks * _LUTS_A_RAM_BLOCK:
+                blocks += as_blocks
+            else:
+                luts += memory.bits / bits_a_lut
+        return int(round(luts, -2)), blocks
+
+    def fits(self, part: Part) -> bool:
+        luts, blocks = self.size_on(part)
+        return luts <= part.luts and blocks <= part.ram_blocks
+
+    def needs(self, part: Part) -> str:
+        luts, blocks = self.size_on(part)
+        return (
+            f"about {luts:,} of {part.name}'s {part.luts:,} LUTs and {blocks:,} of its "
+            f"{part.ram_blocks} 18-kbit RAM blocks"
+        )
+
+    @property
+    def summary(self) -> list[str]:
+        slowest = self._slowest
+        at_limit = slowest.cycles == min(fold.cycles for fold in slowest.stage.folds())
+        limit = ", which more multipliers would not speed up" if at_limit else ""
+        lines = [
+            f"A sample every {self.cycles:,} cycles, on {self.multipliers:,} of {self.budget:,} "
+            f"multipliers that are {self.utilisation:.0%} busy.",
+            f"The bottleneck is {slowest.name}{limit}.",
+            f"A lone sample takes at most {self.latency:,} cycles. "
+            f"Weights and buffers take {self.memory_bits // 8:,} bytes.",
+        ]
+        if self.part:
+            lines.append(f"It needs {self.needs(self.part)}; convloom synth gives exact counts.")
+        return lines
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "architecture": "stream",
+            "layers": [layer.to_json() for layer in self.layers],
+            "multipliers": self.multipliers,
+            "cycles_per_sample": self.cycles,
+            "latency_cycles": self.latency,
+            "utilisation": self.utilisation,
+            "memory_bits": self.memory_bits,
+            "bottleneck": self.bottleneck,
+        }
+
+    def __rich__(self) -> RenderableType:
+        table = Table(box=None, pad_edge=False)
+        table.add_column("layer", overflow="fold")
+        table.add_column("kind")
+        for heading in ("multipliers", "cycles", "busy", "memory, bytes"):
+            table.add_column(heading, justify="right")
+        for layer in self.layers:
+            table.add_row(
+                Text(layer.name),
+                layer.kind,
+                f"{layer.multipliers:,}" if layer.multipliers else "",
+                f"{layer.cycles:,}",
+                f"{layer.utilisation:.0%}" if layer.utilisation else "",
+                f"{layer.memory_bits // 8:,}" if layer.memory_bits else "",
+            )
+        return Group(table, *map(Text, self.summary))
+
+
+def plan_stream(core: Graph, multipliers: int | None = None, part: Part | None = None) -> Plan:
+    """The quickest design for an integer core with at most `multipliers`, that fits `part`.
+
+    With a part and no budget, it takes as many of the part's multipliers as it can fit.
+    """
+    least = _check_layers(core, part)
+    budget = _budget(least, multipliers, part)
+    pipeline = lower(core)
+    plan = _built(pipeline, budget, part)
+    while part and not plan.fits(part):
+        if multipliers is not None or plan.multipliers <= least:
+            largest = max(plan.layers, key=lambda layer: layer.memory_bits)
+            fewer = "fewer --multipliers, " * (plan.multipliers > least)
+            raise UnsupportedError(
+                f"a streaming design would need {plan.needs(part)}, with the most memory in "
+                f"{largest.name}; use {fewer}a larger part or --arch systolic"
+            )
+        plan = _built(pipeline, max(plan.multipliers * 2 // 3, least), part)
+    return plan
+
+
+def _check_layers(core: Graph, part: Part | None) -> int:
+    """Refuse weights that cannot stay on the chip, and count the layers that multiply."""
+    weights = {
+        node: node.inputs[1].type.size for node in core.nodes if isinstance(node.op, IntConv)
+    }
+    room, chip = (part.ram_blocks * 18 * 1024 // 8, part.name) if part else (MAX_WEIGHTS, "an FPGA")
+    if (total := sum(weights.values())) > room:
+        largest = max(weights, key=weights.__getitem__)
+        raise UnsupportedError(
+            f"a streaming design keeps its {total:,} bytes of weights on the chip "
+            f"({weights[largest]:,} of them for {largest.label}), but {chip} has room for "
+            f"{room:,}; use --arch systolic, which keeps them in external memory"
+        )
+    return len(weights)
+
+
+def _budget(least: int, multipliers: int | None, part: Part | None) -> int:
+    if part and multipliers is not None and multipliers > part.dsps:
+        raise UnsupportedError(
+            f"{part.name} has {part.dsps} multipliers, not {multipliers:,}; "
+            "ask for fewer, or leave out --multipliers"
+        )
+    if multipliers is None:
+        multipliers = part.dsps if part else max(DEFAULT_MULTIPLIERS, least)
+    if multipliers < least:
+        raise UnsupportedError(
+            f"a streaming design needs a multiplier for each of its {least} convolution and dense "
+            f"layers, but has {multipliers}; give it {least} or more, or use --arch systolic"
+        )
+    return multipliers
+
+
+def _built(pipeline: Pipeline, budget: int, part: Part | None) -> Plan:
+    stages = pipeline.stages
+    folds = choose_folds(stages, budget)
+    period = max(fold.cycles for fold in folds)
+    readers = Counter(source for stage in stages for source in stage.sources)
+    labels = [s.kind if isinstance(s, Entry | Exit) else s.node.label for s in stages]
+
+    layers = []
+    instances: set[str] = set()
+    unread: dict[Stage, list[Stream]] = {}
+    for stage, fold, label, name in zip(
+        stages, folds, labels, unique_identifiers(labels), strict=True
+    ):
+        block = Block(name, period, instances)
+        output = stage.build(block, fold, [unread[source].pop() for source in stage.sources])
+        unread[stage] = block.copies(output, readers[stage])
+        layers.append(Layer(label, stage, fold, block, output.name))
+    return Plan(pipeline, tuple(layers), int(output.times[-1]) + 1 + _WAKING_CYCLES, budget, part)

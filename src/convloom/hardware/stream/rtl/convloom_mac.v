@@ -1,0 +1,119 @@
+// A folded multiply-accumulate array: convolution of any kind, and dense layers.
+//
+// A beat from convloom_window holds TAPS taps of GROUPS x CHANNELS channels. Each of the
+// GROUPS x FILTERS units multiplies its group's TAPS x CHANNELS codes by weights from the ROM, and
+// adds up STEPS beats. The sums then move to a bank and leave OUT_LANES at a time, while the units
+// start on the next filters. A slice's last pass may have spare units, whose sums are dropped.
+//
+// A word of the ROM holds one beat's signed weights: unit by unit, tap by tap, channel by channel,
+// from the low byte up.
+module convloom_mac #(
+    parameter GROUPS = 1, FILTERS = 1, TAPS = 1, CHANNELS = 1,  // their product is the multipliers
+    parameter STEPS = 1,
+    parameter SLICES = 1,
+    parameter OUTPUTS = 1,  // sums that one slice gives
+    parameter OUT_LANES = 1,  // divides both OUTPUTS and GROUPS x FILTERS
+    parameter SUM_BITS = 24,
+    parameter FILE = ""
+) (
+    input  wire                              clk,
+    input  wire                              rst,
+    input  wire [TAPS*GROUPS*CHANNELS*8-1:0] in_data,
+    input  wire                              in_valid,
+    output wire                              in_ready,
+    output wire [    OUT_LANES*SUM_BITS-1:0] out_data,
+    output reg                               out_valid,
+    input  wire                              out_ready
+);
+  localparam UNITS = GROUPS * FILTERS;
+  localparam TERMS = TAPS * CHANNELS;
+  localparam WORDS = SLICES * ((OUTPUTS + UNITS - 1) / UNITS) * STEPS;
+
+  // Everything up to the bank moves together, and stops only while finished sums wait for it.
+  wire advance;
+  assign in_ready = advance;
+
+  // ---- Fetch the weights ----
+
+  wire [ UNITS*TERMS*8-1:0] weights;
+  wire [GROUPS*TERMS*8-1:0] codes;
+
+  convloom_sequence #(.WIDTH(UNITS * TERMS * 8), .WORDS(WORDS), .FILE(FILE)) rom (
+      .clk(clk), .rst(rst), .enable(advance), .next(in_valid), .data(weights)
+  );
+  convloom_delay #(.WIDTH(GROUPS * TERMS * 8), .CYCLES(2)) beside_rom (
+      .clk(clk), .rst(1'b0), .enable(advance), .in(in_data), .out(codes)
+  );
+
+  // ---- Multiply and accumulate ----
+
+  wire [UNITS*SUM_BITS-1:0] sums;
+  wire arriving, last_step;
+  reg first_step, finished;
+  wire accumulate = arriving && advance;
+
+  convloom_delay #(.CYCLES(3 + $clog2(TERMS))) beside_trees (
+      .clk(clk), .rst(rst), .enable(advance), .in(in_valid), .out(arriving)
+  );
+  convloom_tally #(.COUNT(STEPS)) steps (.clk(clk), .rst(rst), .step(accumulate), .last(last_step));
+
+  always @(posedge clk)
+    if (rst) begin
+      first_step <= 1'b1;
+      finished   <= 1'b0;
+    end else if (advance) begin
+      if (arriving) first_step <= last_step;
+      finished <= arriving && last_step;
+    end
+
+  genvar u, t;
+  generate
+    for (u = 0; u < UNITS; u = u + 1) begin : unit
+      wire [TERMS*SUM_BITS-1:0] products;
+      wire [      SUM_BITS-1:0] subtotal;
+      reg  [      SUM_BITS-1:0] sum;
+
+      for (t = 0; t < TERMS; t = t + 1) begin : term
+        localparam LANE = (t / CHANNELS * GROUPS + u / FILTERS) * CHANNELS + t % CHANNELS;
+        wire signed [8:0] code = {1'b0, codes[LANE*8+:8]};
+        wire signed [7:0] weight = weights[(u*TERMS+t)*8+:8];
+        reg signed [SUM_BITS-1:0] product;
+
+        always @(posedge clk) if (advance) product <= code * weight;
+        assign products[t*SUM_BITS+:SUM_BITS] = product;
+      end
+
+      convloom_tree #(.TERMS(TERMS), .WIDTH(SUM_BITS)) tree (
+          .clk(clk), .enable(advance), .terms(products), .result(subtotal)
+      );
+
+      always @(posedge clk) if (accumulate) sum <= first_step ? subtotal : sum + subtotal;
+      assign sums[u*SUM_BITS+:SUM_BITS] = sum;
+    end
+  endgenerate
+
+  // ---- Send the sums ----
+
+  reg [UNITS*SUM_BITS-1:0] bank;
+  wire last_of_bank, last_of_slice;
+  wire sent = out_valid && out_ready;
+  wire vacant = !out_valid || (out_ready && (last_of_bank || last_of_slice));
+
+  assign advance  = vacant || !finished;
+  assign out_data = bank[OUT_LANES*SUM_BITS-1:0];
+
+  convloom_tally #(.COUNT(UNITS / OUT_LANES)) bank_beats (
+      .clk(clk), .rst(rst || (sent && last_of_slice)), .step(sent), .last(last_of_bank)
+  );
+  convloom_tally #(.COUNT(OUTPUTS / OUT_LANES)) slice_beats (
+      .clk(clk), .rst(rst), .step(sent), .last(last_of_slice)
+  );
+
+  always @(posedge clk)
+    if (vacant) bank <= sums;
+    else if (out_ready) bank <= bank >> OUT_LANES * SUM_BITS;
+
+  always @(posedge clk)
+    if (rst) out_valid <= 1'b0;
+    else if (vacant) out_valid <= finished;
+endmodule

@@ -1,0 +1,92 @@
+"""Simulate an exported streaming design with Verilator, and compare it with the integer model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from convloom.deployment import Deployment, Folder, Verification, compare
+from convloom.errors import ConvloomError
+from convloom.graph import Array, Node
+from convloom.hardware import verilator
+from convloom.hardware.stream.export import bench_name
+from convloom.hardware.stream.lowering import Pipeline, lower
+from convloom.hardware.stream.simulation import Run, simulate
+from convloom.hardware.synthesis import top_module
+
+_FEWEST_TIMED = 4  # samples for the pipeline to fill and settle
+_STRESSED = 3  # samples that run again, with stalls and a reset
+_CYCLES_WORTH_OPTIMISING = 300_000
+
+
+def verify_stream(
+    folder: Folder, deployment: Deployment, codes: Array, *, stalls: bool = False
+) -> Verification:
+    """Samples run back to back, which gives the timing. Then a few, or all if `stalls`, run again
+    with both streams held up at random, after a reset in the middle of a sample."""
+    pipeline = lower(deployment.core)
+    inputs = pipeline.input_bytes(codes)
+    expected = pipeline.output_bytes(deployment.expected(codes))
+    multipliers, planned = _planned(folder)
+    program = [_build(folder, cycles=planned * len(codes))]
+
+    rows = np.arange(max(len(codes), _FEWEST_TIMED)) % len(codes)
+    run = timed = simulate(program, folder.path, inputs[rows], expected[rows])
+    _check_complete(timed, len(rows))
+    results, notes = timed.results[: len(codes)].copy(), []
+    if (results == expected).all():
+        count = len(codes) if stalls else min(len(codes), _STRESSED)
+        reset_at = (min(count, 2) * 2 - 1) * inputs.shape[1] // 2 + 1
+        run = simulate(
+            program, folder.path, inputs[:count], expected[:count], stalls=True, reset_at=reset_at
+        )
+        _check_complete(run, count)
+        results[:count] = run.results
+        notes.append(f"{count:,} of them ran again with random stalls, after a reset in mid-frame.")
+
+    def probe(sample: int) -> dict[Node, Array]:
+        one = slice(sample, sample + 1)
+        alone = simulate(program, folder.path, inputs[one], expected[one], trace=True)
+        return _layers_seen(pipeline, alone)
+
+    figures = {
+        "cycles_per_sample": timed.period,
+        "predicted_cycles": planned,
+        "latency_cycles": int(timed.finished[0]),
+        "multipliers": multipliers,
+    }
+    outputs = pipeline.outputs(results)
+    result = compare("the Verilog", deployment, codes, outputs, probe, figures)
+    return replace(result, notes=result.notes + tuple(notes))
+
+
+def _planned(folder: Folder) -> tuple[int, int]:
+    multipliers, cycles = (folder.settings.get(key) for key in ("multipliers", "cycles_per_sample"))
+    if not isinstance(multipliers, int) or not isinstance(cycles, int):
+        raise ConvloomError(f"the manifest of {folder.path} is damaged; export again")
+    return multipliers, cycles
+
+
+def _build(folder: Folder, cycles: int) -> Path:
+    bench = bench_name(top_module(folder))
+    files = [folder.path / "tb" / name for name in (f"{bench}.v", "convloom_bench.v", "main.cpp")]
+    files += sorted((folder.path / "rtl").glob("*.v"))
+    return verilator.build(files, bench, optimise=int(cycles > _CYCLES_WORTH_OPTIMISING))
+
+
+def _check_complete(run: Run, samples: int) -> None:
+    if len(run.results) < samples:
+        raise ConvloomError(
+            f"the simulation gave {len(run.results):,} of {samples:,} results and then said "
+            f"{run.verdict!r}; if the Verilog was edited, export it again"
+        )
+
+
+def _layers_seen(pipeline: Pipeline, run: Run) -> dict[Node, Array]:
+    """A layer whose last rows no one reads may not have finished, and is left out."""
+    sent = {stage: run.traces.get(index, ()) for index, stage in enumerate(pipeline.stages)}
+    return {
+        node: pipeline.tensor(node, np.array([sent[view.stage]]))[0]
+        for node, view in pipeline.views.items()
+        if len(sent.get(view.stage, ())) == node.type.size
+    }
