@@ -6,6 +6,7 @@ from typing import Protocol
 
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Graph
+from convloom.graph.ops.linear import QuantizeLinear
 from convloom.pytorch.installed import has_torch, require_torch
 
 DEVICES = ("auto", "cpu", "cuda", "mps", "torch-cpu")
@@ -46,7 +47,7 @@ def runner(
     """`graph` as a function. "auto" takes a GPU only for a float net, and for enough `samples`."""
     if device == "auto":
         small = samples * sum(node.op.macs(node) for node in graph.nodes) < _MACS_WORTH_A_GPU
-        if small or any(node.type.quantization for node in graph.nodes):
+        if small or computes_integers(graph):
             device = "cpu"
     device = resolved(device)
     if device == "cpu":
@@ -56,6 +57,13 @@ def runner(
     from convloom.pytorch.running import Placement, TorchRunner
 
     return TorchRunner(graph, Placement.on(device, threads))
+
+
+def computes_integers(graph: Graph) -> bool:
+    """Whether it is quantised, by us or by another tool. Only our own kernels run such a graph."""
+    return any(
+        node.type.quantization or isinstance(node.op, QuantizeLinear) for node in graph.nodes
+    )
 
 
 def _usable(device: str) -> bool:

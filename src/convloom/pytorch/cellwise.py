@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from convloom.graph.ops import activations
 from convloom.graph.ops import elementwise as ops
 from convloom.graph.ops.formula import Cellwise
 
@@ -19,6 +20,11 @@ _FUNCTIONS: dict[Cellwise, Callable[..., Value]] = {
     ops.HardSigmoid(): functional.hardsigmoid,
     ops.HardSwish(): functional.hardswish,
     ops.Silu(): functional.silu,
+    activations.Abs(): torch.abs,
+    activations.Erf(): torch.erf,
+    activations.Floor(): torch.floor,
+    activations.Mish(): functional.mish,
+    activations.Softplus(): functional.softplus,
     # torch.maximum shares a tie's gradient, where ours goes to the first.
     ops.Maximum(): lambda a, b: torch.where(a < b, b, a),
     ops.Minimum(): lambda a, b: torch.where(a > b, b, a),
@@ -50,6 +56,12 @@ def apply_cellwise(op: Cellwise, x: Sequence[Value]) -> Value:
             return functional.leaky_relu(x[0], slope)
         case ops.Clip(low, high):
             return functional.hardtanh(x[0], low, high)
+        case activations.Elu(alpha, gain):
+            return functional.elu(x[0], alpha) * gain
+        case activations.Gelu(approximate):
+            return functional.gelu(x[0], approximate="tanh" if approximate else "none")
+        case activations.Power(exponent):
+            return x[0] ** exponent
         case ops.FakeQuantize(low, high):
             step = x[1].detach()
             passed = torch.clamp(x[0], (low - 0.5) * step, (high + 0.5) * step)

@@ -13,6 +13,7 @@ from convloom.errors import UnsupportedError
 from convloom.graph import Constant, Graph, Node, Window, in_order
 from convloom.graph.ops.convolution import Conv
 from convloom.graph.ops.formula import Cellwise
+from convloom.graph.ops.linear import QuantizeLinear
 from convloom.graph.ops.matmul import MatMul
 from convloom.graph.ops.movement import Concat, Pad, Reshape, Take, Transpose
 from convloom.graph.ops.noise import DropMask, noise
@@ -106,7 +107,7 @@ class Translation:
         return self._proxy(self._code.call_module(name, (x.node,)))
 
     def _translated(self, node: Node) -> Value:
-        if node.type.quantization:
+        if node.type.quantization or isinstance(node.op, QuantizeLinear):
             raise UnsupportedError(
                 f"{node.label} is an int8 layer, and only float models run in PyTorch; "
                 "use the float model that this one was made from"
@@ -186,7 +187,7 @@ class Translation:
             window = window.unpadded()
         if not window.rank and op.groups > 1:  # PyTorch has no grouped dense layer
             weight, *bias = map(self._value, weights)
-            y = torch.conv1d(x.unsqueeze(2), weight.unsqueeze(2), *bias, groups=op.groups)
+            y = _CONVOLUTIONS[1](x.unsqueeze(2), weight.unsqueeze(2), *bias, groups=op.groups)
             return y.squeeze(2)
         settings = {
             "stride": window.stride,

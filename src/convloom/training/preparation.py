@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convloom.data import Dataset, Split
+from convloom.data.assembly import class_key
+from convloom.devices import computes_integers
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Constant, Graph
 from convloom.graph.ops.elementwise import Identity
@@ -33,7 +35,7 @@ class Prepared:
 
 def prepared(model: Model, data: Dataset, *, is_preset: bool, new_head: bool) -> Prepared:
     """`data` is fitted to `model`."""
-    if any(node.type.quantization for node in model.graph.nodes):
+    if computes_integers(model.graph):
         raise ConvloomError(
             f"{model.name} is an int8 model; train the float model that it was made from, "
             "or use `convloom quantize --finetune`"
@@ -53,8 +55,8 @@ def _with_classes(model: Model, data: Dataset, is_preset: bool, new_head: bool) 
         outputs = max(logits.outputs[0].type.size, 2)
         if fresh:  # what convloom builds gives logits
             model = replace(model, graph=logits)
-        if len(model.classes) == outputs and set(data.classes) <= set(model.classes):
-            return Prepared(model, _relabelled(data, model.classes))
+        if len(model.classes) == outputs and (known := _relabelled(data, model.classes)):
+            return Prepared(model, known)
         if count > outputs and not (data.named_classes or (is_preset and _all_common(data))):
             raise _out_of_range(data, outputs)
         if count < outputs and fresh and not is_preset and not data.named_classes:
@@ -82,10 +84,12 @@ def _out_of_range(data: Dataset, outputs: int) -> ConvloomError:
     )
 
 
-def _relabelled(data: Dataset, classes: tuple[str, ...]) -> Dataset:
-    """The data with its labels counted in the order of `classes`."""
-    place = {name: at for at, name in enumerate(classes)}
-    numbers = np.array([place[name] for name in data.classes], np.int32)
+def _relabelled(data: Dataset, classes: tuple[str, ...]) -> Dataset | None:
+    """The data with its labels counted in the order of `classes`, if all its own are among them."""
+    place = {class_key(name): at for at, name in enumerate(classes)}
+    numbers = np.array([place.get(class_key(name), -1) for name in data.classes], np.int32)
+    if numbers.min() < 0:
+        return None
     train, test = (replace(split, y=numbers[split.labels]) for split in (data.train, data.test))
     return replace(data, train=train, test=test, classes=classes)
 
