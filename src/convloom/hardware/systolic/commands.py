@@ -188,12 +188,14 @@ class Store(Command):
     OPCODE = 5
     loops: Loops
     panel: int
+    looks_up: bool
     pools: bool
     frees_sums: bool
 
     def operands(self) -> Fields:
         yield from self.loops.fields()
         yield self.panel, 3
+        yield self.looks_up, 1
         yield self.pools, 1
         yield self.frees_sums, 1
 

@@ -11,7 +11,6 @@ ROW_COUNTS = (1, 2, 4, *range(LANES, 64 + 1, LANES))
 COLUMN_COUNTS = tuple(range(LANES, 64 + 1, LANES))
 BUFFER_SIZES = tuple(1 << bits for bits in range(2, 11 + 1))
 
-DEFAULT_MULTIPLIERS = 256
 # A longer, thinner array leaves most of its columns idle on most layers.
 _MAX_ASPECT = 4
 

@@ -68,10 +68,11 @@ class SystolicPlan(Report):
     def to_json(self) -> dict[str, Any]:
         total = self.total
         return {
-            "arch": "systolic",
+            "architecture": "systolic",
             "design": asdict(self.design),
             "multipliers": self.design.multipliers,
             "cycles_per_sample": self.cycles,
+            "latency_cycles": self.cycles,
             "macs": total.macs,
             "utilisation": self.utilisation(total),
             "bytes_read": total.bytes_read,

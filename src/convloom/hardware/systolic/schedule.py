@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from convloom.errors import UnsupportedError
+from convloom.graph.rounding import CODES
 from convloom.graph.types import Array
 from convloom.hardware.systolic.commands import (
     NOTHING,
@@ -131,15 +132,14 @@ class _Scheduler:
                 steps.append(_Step(slots, rows, columns, self._constant(weights)))
         return steps
 
-    def _settings(self, stage: Stage) -> list[tuple[Scale, Lookup]]:
+    def _settings(self, stage: Stage) -> list[tuple[Command, ...]]:
         """The commands that prepare for storing each plane."""
-        scales = _by_plane(stage.scale_cells())
-        if len(stage.table) == 1:
-            tables = [self._constant(stage.table[0].repeat(LANES))] * len(scales)
-        else:
-            tables = [self._constant(table.T) for table in _by_plane(stage.table)]
+        scales = [Scale(region=self._constant(cells)) for cells in _by_plane(stage.scale_cells())]
+        if stage.table is None:
+            return [(scale,) for scale in scales]
+        tables = _by_plane(np.broadcast_to(stage.table, (stage.outputs, len(CODES))))
         return [
-            (Scale(region=self._constant(scale)), Lookup(region=table))
+            (scale, Lookup(region=self._constant(table.T)))
             for scale, table in zip(scales, tables, strict=True)
         ]
 
@@ -209,7 +209,7 @@ class _Scheduler:
         rows: range,
         columns: range,
         outputs: range,
-        settings: list[tuple[Scale, Lookup]],
+        settings: list[tuple[Command, ...]],
     ) -> None:
         down, across = stage.rows, stage.columns
         pitch = across.sums(len(columns))
@@ -241,6 +241,7 @@ class _Scheduler:
                 region=region.joined(),
                 loops=Loops.of(block * down.sums(len(rows)) * pitch, *loops),
                 panel=panel,
+                looks_up=stage.table is not None,
                 pools=stage.pools,
                 frees_sums=plane == planes[-1],
             )

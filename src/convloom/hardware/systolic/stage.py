@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from convloom.graph.rounding import CODES
 from convloom.graph.types import Array
 from convloom.graph.window import Slide
 from convloom.hardware.systolic.layout import Source
@@ -73,7 +72,7 @@ class Stage:
     shift: Array | int = 0
     divisor: Array | int = 1
     zero_point: int = 0
-    table: Array = field(default_factory=lambda: CODES[np.newaxis])
+    table: Array | None = None
     corner: tuple[int, int] = (0, 0)
 
     @staticmethod
@@ -113,4 +112,6 @@ class Stage:
 
     def looked_up(self, entries: Array) -> "Stage":
         """Followed by a table, of one row or one per channel."""
-        return replace(self, table=np.take_along_axis(entries, self.table.astype(np.intp), 1))
+        if self.table is not None:
+            entries = np.take_along_axis(entries, self.table.astype(np.intp), 1)
+        return replace(self, table=entries)

@@ -75,7 +75,7 @@ class _Clock:
     def __init__(self, design: Design) -> None:
         self.design = design
         self.loader, self.sequencer, self.storer = _Unit(), _Unit(), _Unit()
-        self.dispatched = float(_READ_LATENCY)
+        self.dispatched = float(_READ_LATENCY - _DISPATCH)
         self.reading = self.writing = self.last_swap = 0.0
         self.free_tiles = deque([0.0, 0.0])
         self.free_sums = deque([0.0, 0.0])
@@ -96,9 +96,9 @@ class _Clock:
             case Finish():
                 return self.dispatched + _QUEUE_LATENCY
             case _:
-                start = max(self.storer.is_free, self.dispatched + _READ_LATENCY)
-                self.reading += command.region.cells
-                self.storer.ends.append(start + command.region.cells + _SETTING_OVERHEAD)
+                start, cells = self.storer.is_free, command.region.cells
+                end = max(start + cells, self._read(cells, 0))
+                self.storer.ends.append(end + _SETTING_OVERHEAD)
                 return self.storer.is_free
 
     def _read(self, cells: int, wanted: float) -> float:

@@ -68,7 +68,7 @@ module convloom_systolic #(
     output wire        m_axi_rready
 );
   localparam DESIGN = $clog2(SUM_DEPTH) << 24 | $clog2(TILE_DEPTH) << 16 | COLUMNS << 8 | ROWS;
-  localparam READERS = 4, PROGRAM = 0, SETTINGS = 1, WEIGHTS = 2, TILES = 3;
+  localparam READERS = 4, PROGRAM = 0, TILES = 1, SETTINGS = 2, WEIGHTS = 3;
 
   // Every burst has ID 0 and counts up in whole 8-byte beats. It is ordinary data that an
   // interconnect may reshape, but not buffer: a write's reply must mean that it can be read.
@@ -114,7 +114,7 @@ module convloom_systolic #(
   generate
     for (n = 0; n < READERS; n = n + 1) begin : stream
       wire [63:0] cells;
-      convloom_systolic_reader reader (
+      convloom_systolic_reader #(.DEPTH(n == PROGRAM ? 32 : 128)) reader (
         .clk(aclk), .rst(core_rst),
         .region(regions[94*n +: 94]),
         .region_valid(regions_valid[n]), .region_ready(regions_ready[n]),
@@ -139,7 +139,7 @@ module convloom_systolic #(
 
   wire [95:0]  load_command;
   wire [123:0] multiply_command;
-  wire [105:0] store_command;
+  wire [106:0] store_command;
   wire         load_valid, load_done, multiply_valid, multiply_done, store_valid, store_done;
 
   convloom_systolic_dispatcher dispatcher (
@@ -147,9 +147,9 @@ module convloom_systolic #(
     .finished(finished), .bad_command(bad_command),
     .in_data(stream[PROGRAM].cells),
     .in_valid(cells_valid[PROGRAM]), .in_ready(cells_ready[PROGRAM]),
-    .regions(regions[94*SETTINGS +: 94*READERS]),
-    .regions_valid(regions_valid[READERS:SETTINGS]),
-    .regions_ready(regions_ready[READERS:SETTINGS]),
+    .regions(regions[94*TILES +: 94*READERS]),
+    .regions_valid(regions_valid[READERS:TILES]),
+    .regions_ready(regions_ready[READERS:TILES]),
     .load_command(load_command), .load_valid(load_valid), .load_done(load_done),
     .multiply_command(multiply_command),
     .multiply_valid(multiply_valid), .multiply_done(multiply_done),

@@ -14,7 +14,7 @@ module convloom_systolic_dispatcher (
     input  wire         in_valid,
     output wire         in_ready,
 
-    // Regions to read (settings, weights, tiles) and to write, from the lowest bits up.
+    // Regions to read (tiles, settings, weights) and to write, from the lowest bits up.
     output wire [375:0] regions,
     output wire [3:0]   regions_valid,
     input  wire [3:0]   regions_ready,
@@ -25,7 +25,7 @@ module convloom_systolic_dispatcher (
     output wire [123:0] multiply_command,
     output wire         multiply_valid,
     input  wire         multiply_done,
-    output wire [105:0] store_command,
+    output wire [106:0] store_command,
     output wire         store_valid,
     input  wire         store_done
 );
@@ -69,7 +69,7 @@ module convloom_systolic_dispatcher (
     if (rst) {cells, issues, load, multiply, scale, lookup, store, finished, bad_command} <= 0;
   end
 
-  wire [3:0] has_region = {store, load, multiply, scale || lookup};
+  wire [3:0] has_region = {store, multiply, scale || lookup, load};
 
   genvar n;
   generate
@@ -93,9 +93,9 @@ module convloom_systolic_dispatcher (
     .in_data(operands), .in_valid(multiply), .in_ready(has_room[5]),
     .out_data(multiply_command), .out_valid(multiply_valid), .out_ready(multiply_done)
   );
-  convloom_fifo #(.WIDTH(106), .DEPTH(QUEUE_DEPTH)) stores (
+  convloom_fifo #(.WIDTH(107), .DEPTH(QUEUE_DEPTH)) stores (
     .clk(clk), .rst(rst),
-    .in_data({lookup, scale, operands[103:0]}),
+    .in_data({lookup, scale, operands[104:0]}),
     .in_valid(scale || lookup || store), .in_ready(has_room[6]),
     .out_data(store_command), .out_valid(store_valid), .out_ready(store_done)
   );

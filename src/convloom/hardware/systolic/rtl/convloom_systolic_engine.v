@@ -18,7 +18,7 @@ module convloom_systolic_engine #(
     input  wire [123:0] multiply_command,
     input  wire         multiply_valid,
     output wire         multiply_done,
-    input  wire [105:0] store_command,
+    input  wire [106:0] store_command,
     input  wire         store_valid,
     output wire         store_done,
 

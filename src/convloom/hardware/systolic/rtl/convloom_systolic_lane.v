@@ -10,6 +10,7 @@ module convloom_systolic_lane (
     input  wire [7:0]  entry,
 
     input  wire        busy,
+    input  wire        looks_up,
     input  wire [31:0] sum,
     input  wire        takes,           // 14 cycles after `sum`, as is the next
     input  wire        opens_window,
@@ -20,9 +21,8 @@ module convloom_systolic_lane (
   reg [32:0] offset;
   always @(posedge clk) if (sets_scale) {shift, divisor, offset} <= scale;
 
-  wire [7:0] code, looked_up;
+  wire [7:0] code, read_data, plain;
   wire       unused_valid;
-  reg  [7:0] activation;
 
   convloom_rescale rescale (
     .clk(clk), .rst(rst), .enable(busy), .in_valid(1'b1),
@@ -32,11 +32,17 @@ module convloom_systolic_lane (
   convloom_ram #(.WIDTH(8), .DEPTH(256)) entries (
     .clk(clk),
     .write(sets_entry), .write_address(entry_index), .write_data(entry),
-    .read(1'b1), .read_address(code), .read_data(looked_up)
+    .read(1'b1), .read_address(code), .read_data(read_data)
+  );
+  convloom_delay #(.WIDTH(8), .CYCLES(2)) bypass (
+    .clk(clk), .rst(1'b0), .enable(1'b1), .in(code), .out(plain)
   );
 
+  reg  [7:0] looked_up;
+  wire [7:0] activation = looks_up ? looked_up : plain;
+
   always @(posedge clk) begin
-    activation <= looked_up;
+    looked_up <= read_data;
     if (takes && (opens_window || activation > maximum)) maximum <= activation;
   end
 endmodule

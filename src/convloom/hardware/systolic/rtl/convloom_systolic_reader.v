@@ -2,7 +2,9 @@
 //
 // It asks for a burst only when its buffer has room for all of it. So the read channel never has
 // to wait, and one slow consumer cannot block the others.
-module convloom_systolic_reader (
+module convloom_systolic_reader #(
+    parameter DEPTH = 128   // cells of read-ahead: 32, 64 or 128
+) (
     input  wire        clk,
     input  wire        rst,
 
@@ -22,9 +24,6 @@ module convloom_systolic_reader (
     output wire        out_valid,
     input  wire        out_ready
 );
-  // Enough to keep the bus busy through some 100 cycles of latency.
-  localparam DEPTH = 128;
-
   wire has_burst, unused_ends_region, unused_ready;
 
   convloom_systolic_bursts bursts (

@@ -9,7 +9,7 @@ module convloom_systolic_storer #(
     input  wire                  clk,
     input  wire                  rst,
 
-    input  wire [105:0]          command,
+    input  wire [106:0]          command,
     input  wire                  command_valid,
     output reg                   command_done,
 
@@ -33,8 +33,8 @@ module convloom_systolic_storer #(
 
   wire [98:0] loops;
   wire [2:0]  panel;
-  wire        pools, frees_sums, is_scale, is_lookup;
-  assign {is_lookup, is_scale, frees_sums, pools, panel, loops} = command;
+  wire        looks_up, pools, frees_sums, is_scale, is_lookup;
+  assign {is_lookup, is_scale, frees_sums, pools, looks_up, panel, loops} = command;
 
   reg  busy, running;
   wire is_store = !is_scale && !is_lookup;
@@ -109,7 +109,7 @@ module convloom_systolic_storer #(
         .clk(clk), .rst(rst),
         .sets_scale(sets_scale && setting_index[2:0] == n), .scale(setting[50:0]),
         .sets_entry(sets_entry), .entry_index(setting_index), .entry(setting[8*n +: 8]),
-        .busy(busy), .sum(sum), .takes(takes), .opens_window(opens_window),
+        .busy(busy), .looks_up(looks_up), .sum(sum), .takes(takes), .opens_window(opens_window),
         .maximum(out_data[8*n +: 8])
       );
     end
