@@ -82,12 +82,14 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train a classifier, and write model.onnx, history.csv and curves.png."""
-    from convloom.training import run
+    from convloom.training.plotter import head_start
 
     # torchrun and job schedulers stop a process this way.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        with head_start(), redirect_stdout(sys.stderr if as_json else sys.stdout):
+            from convloom.training import run
+
             trained = run.train(
                 model,
                 data,

@@ -1,6 +1,9 @@
 """The plot of a run's losses and accuracy."""
 
 import io
+import json
+import os
+import sys
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
@@ -30,3 +33,10 @@ def curves_png(rows: Sequence[Row]) -> bytes:
     png = io.BytesIO()
     figure.savefig(png, format="png")
     return png.getvalue()
+
+
+if __name__ == "__main__":  # the process that `plotter.head_start` starts
+    curves_png([Row(1, 1, 1, 1, 1, 1)])  # loads the fonts
+    sys.stdout.buffer.write(curves_png([Row(*row) for row in json.load(sys.stdin)]))
+    sys.stdout.buffer.flush()
+    os._exit(0)  # tearing Matplotlib down would take as long as the plot did

@@ -10,6 +10,7 @@ from convloom.files import PathLike, write_atomically
 from convloom.model import Model
 from convloom.training.checkpoint import Checkpoint
 from convloom.training.history import CSV_HEADER, Row
+from convloom.training.plotter import begin_curves
 
 
 class RunFolder:
@@ -59,13 +60,12 @@ class RunFolder:
         self._rows_written = len(rows)
 
     def write_results(self, model: Model, rows: Sequence[Row]) -> None:
-        from convloom.training.curves import curves_png
-
+        curves = begin_curves(rows)
         self.write_history(rows)
         with self._writing(self.model):
             model.save(self.model)
         with self._writing(self.curves):
-            write_atomically(self.curves, curves_png(rows))
+            write_atomically(self.curves, curves())
 
     def _check_free(self) -> None:
         files = (self.checkpoint, self.history, self.model, self.curves)
