@@ -10,6 +10,8 @@ from convloom.graph import Graph, Shape, format_shape
 from convloom.passes.layout import absorb_transposes, is_channels_last
 from convloom.passes.normalize import Normalization, normalized
 
+Fit = Literal["stretch", "crop"]
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -20,7 +22,7 @@ class Picture:
     on values that no picture has.
     """
 
-    fit: Literal["stretch", "crop"] = "stretch"
+    fit: Fit = "stretch"
     white: float | None = 255.0
 
 

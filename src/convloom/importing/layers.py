@@ -139,7 +139,7 @@ def batch_norm(
     def vector(value: Array | None, role: Role, neutral: float = 0) -> Node:
         if value is None:
             return constant(np.full_like(mean, neutral))
-        return constant(value, role, f"{name}.{role}")
+        return constant(value, role, f"{name}.{'shift' if role == 'bias' else role}")
 
     learned = vector(scale, "scale", 1), vector(shift, "bias")
     return layer(op, x, *learned, vector(mean, "mean"), vector(variance, "variance"), name=name)

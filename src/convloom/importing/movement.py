@@ -38,7 +38,10 @@ def reshape(x: Value, target: Sequence[int], name: str = "") -> Value:
     if math.prod(shape) != cells or min(shape, default=1) < 1:
         if x.has_batch_axis and min(target[1:], default=0) > 0:
             checked(Reshape(tuple(target[1:])), x.node, name=name)  # says it for one sample
-        raise ShapeError(f"cannot reshape {format_shape(x.shape)} to {format_shape(tuple(target))}")
+        raise ShapeError(
+            f"a batch of {format_shape(x.shape)} cannot be reshaped to {tuple(target)}; "
+            "keep the batch as axis 0, and take its size from the input"
+        )
     single, batch = shape, None
     if x.batch:
         batch = _batch_after_reshape(x.shape, x.batch, shape)

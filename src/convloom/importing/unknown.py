@@ -7,6 +7,7 @@ from convloom.errors import UnsupportedError
 from convloom.graph import Node, Shape
 from convloom.graph.ops.unknown import Unknown
 from convloom.importing.tensor import Tensor, Value, sample_shape
+from convloom.wording import printable
 
 NO_SUCH_OP = "no such op"
 _NAMES_LISTED = 5
@@ -41,7 +42,9 @@ def refuse_unknown(nodes: Iterable[Node], model: str) -> None:
             why = "" if node.op.reason == NO_SUCH_OP else f" ({node.op.reason})"
             places.setdefault(node.op.kind + why, []).append(node.name)
     if places:
-        lines = "".join(f"\n  {what}: {_listed(names)}" for what, names in places.items())
+        lines = "".join(
+            "\n  " + printable(f"{what}: {_listed(names)}") for what, names in places.items()
+        )
         raise UnsupportedError(
             f"{model} has ops that convloom does not support:{lines}\n"
             "Replace them, or cut the model before them; convloom explain shows the rest of it"

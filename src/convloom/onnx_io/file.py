@@ -12,6 +12,7 @@ from onnx import external_data_helper, numpy_helper
 from convloom.errors import ConvloomError, UnsupportedError
 from convloom.graph import Array
 from convloom.importing.limits import MAX_NODES, LimitError, check_constant
+from convloom.wording import printable
 
 OLDEST_OPSET = 6
 
@@ -28,6 +29,7 @@ _OTHER_KINDS = {
 
 class DamagedFileError(ConvloomError):
     def __init__(self, name: str, problem: str) -> None:
+        problem = printable(problem)
         super().__init__(f"{name} is not a sound ONNX model: {problem}; export or fetch it again")
 
 

@@ -5,13 +5,13 @@ rises only if an older release would give wrong results for a newer file.
 """
 
 import json
-from dataclasses import asdict, fields, replace
-from typing import Any
+from dataclasses import asdict, replace
+from typing import Any, get_args
 
 import onnx
 
 from convloom.errors import ConvloomError
-from convloom.model import Model, Picture
+from convloom.model import Fit, Model, Picture
 from convloom.passes.normalize import Normalization
 
 KEY = "convloom"
@@ -48,8 +48,10 @@ def _described(model: Model, record: dict[str, Any]) -> Model:
             f"{model.name} is in format {record['format']}, and this release reads up to {FORMAT}; "
             "upgrade convloom"
         )
-    known = {field.name for field in fields(Picture)}
-    picture = Picture(**{key: value for key, value in record["picture"].items() if key in known})
+    fit, white = record["picture"]["fit"], record["picture"]["white"]
+    if fit not in get_args(Fit):
+        raise ValueError(fit)
+    picture = Picture(fit, None if white is None else float(white))
     normalization = None
     if step := record["normalization"]:
         mean, std = (tuple(map(float, step[key])) for key in ("mean", "std"))

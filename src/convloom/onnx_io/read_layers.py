@@ -78,7 +78,7 @@ def _pool(call: Call) -> Result:
         call.tensor() if average else layers.computed(call.value()),
         window_of(call, call.integers("kernel_shape")),
         average=average,
-        ceil=bool(call.integer("ceil_mode", 0)),
+        ceil=bool(call.integer("ceil_mode", 0)) and call.text("auto_pad", "") in ("", "NOTSET"),
         count_padding=bool(call.integer("count_include_pad", 0)),
         name=call.name,
     )
@@ -123,8 +123,8 @@ def _gemm(call: Call) -> Result:
     a, b = call.value(0), call.value(1)
     if call.opset < 7 and a.ndim > 2:  # Caffe2's exporter left the flattening implied
         a = reshape(a, (a.shape[0], -1))
-    a = swap_axes(a, 0, 1) if call.integer("transA", 0) else a
-    b = swap_axes(b, 0, 1) if call.integer("transB", 0) else b
+    a = swap_axes(a, -2, -1) if call.integer("transA", 0) else a
+    b = swap_axes(b, -2, -1) if call.integer("transB", 0) else b
     alpha, beta = call.number("alpha", 1.0), call.number("beta", 1.0)
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         product = layers.matmul(a, scaled(b, alpha), call.name)
@@ -163,6 +163,14 @@ def _layer_norm(call: Call) -> Result:
     return layers.affine(x, call.value(1), call.value(2) if call.has(2) else None, call.name)
 
 
+@converts("ImageScaler")
+def _image_scaler(call: Call) -> Result:
+    """No longer in the standard, but the first op of many files converted from Core ML."""
+    bias = np.reshape(call.attribute("bias", AttributeProto.FLOATS, [0.0]), (-1, 1, 1))
+    x = scaled(call.tensor(), call.number("scale", 1.0), call.name)
+    return layers.cellwise(ew.Add(), x, bias, name=f"{call.name}.bias")
+
+
 @converts("LRN")
 def _local_response_norm(call: Call) -> Result:
     size = call.integer("size")
@@ -192,16 +200,25 @@ def _resize(call: Call) -> Result:
     shape, scales = _resized_shape(call, x)
     op = Resize(shape, "nearest" if mode == "nearest" else "linear", scales=scales)
     if call.kind == "Resize" and call.opset >= 11:
-        coordinates: Coordinates = call.choice(
-            "coordinate_transformation_mode", "half_pixel", Coordinates
-        )
-        rounding: Rounding = call.choice("nearest_mode", "round_prefer_floor", Rounding)
-        op = replace(op, coordinates=coordinates, rounding=rounding)
+        op = _with_grid(op, call)
     elif min(scales) < 1:  # opset 10 does not say how to shrink, so this follows ONNX Runtime
         op = replace(op, rounding="ceil")
     if mode == "linear" and call.integer("antialias", 0) and min(scales) < 1:
         raise UnsupportedError("it antialiases")
     return layers.resize(x, op, call.name)
+
+
+def _with_grid(op: Resize, call: Call) -> Resize:
+    attribute = "coordinate_transformation_mode"
+    rounding: Rounding = call.choice("nearest_mode", "round_prefer_floor", Rounding)
+    if (call.text(attribute, ""), op.mode, rounding) == (
+        "tf_half_pixel_for_nn",
+        "nearest",
+        "floor",
+    ):
+        return replace(op, coordinates="half_pixel", rounding="round_prefer_ceil")
+    coordinates: Coordinates = call.choice(attribute, "half_pixel", Coordinates)
+    return replace(op, coordinates=coordinates, rounding=rounding)
 
 
 def _resized_shape(call: Call, x: Tensor) -> tuple[Shape, tuple[float, ...]]:

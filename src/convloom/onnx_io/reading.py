@@ -109,8 +109,8 @@ class _Reader:
             return x
         if not isinstance(x, Tensor):
             raise UnsupportedError(
-                f"output {declared.name} of {self._file.name} does not depend on any input; "
-                "export the model without it"
+                f"output {declared.name} of {self._file.name} is empty or does not depend on any "
+                "input; export the model without it"
             )
         if batch and not x.has_batch_axis:
             raise BatchMixedError

@@ -82,7 +82,7 @@ class Translation:
         except BrokenNetError:
             raise
         except ShapeError as error:
-            raise BrokenNetError(name, sources, str(error)) from None
+            raise BrokenNetError(name, sources, *str(error).split("; ", 1)) from None
         except _MALFORMED as error:
             raise DamagedFileError(self._file.name, f"{kind} node {name}: {error}") from error
         for result in results:

@@ -19,7 +19,7 @@ from convloom.graph.ops.reduction import Broadcast, Reduce
 from convloom.graph.ops.resize import Resize
 from convloom.graph.ops.transposed import ConvTranspose
 from convloom.onnx_io.vocabulary import BINARY_OPS, PRIMITIVES, UNARY_OPS
-from convloom.onnx_io.writer import Writer, write_op
+from convloom.onnx_io.writer import Writer, write_expanded, write_op
 
 _PLAIN_NAMES: dict[Op, str] = {op: kind for kind, op in (UNARY_OPS | BINARY_OPS).items()}
 _BEFORE_THE_START = np.iinfo(np.int64).min
@@ -64,6 +64,8 @@ def _conv(op: Conv, node: Node, out: Writer) -> str:
 
 @write_op.register
 def _conv_transpose(op: ConvTranspose, node: Node, out: Writer) -> str:
+    if any(np.greater_equal(op.extra, op.window.stride)):  # ONNX Runtime refuses these
+        return write_expanded(node, out)
     settings = {"group": op.groups, "output_padding": op.extra, **window_attributes(op.window)}
     return out.emit("ConvTranspose", out.operands(node), node.name, **settings)
 
@@ -239,8 +241,12 @@ def _resize(op: Resize, node: Node, out: Writer) -> str:
     (x,) = out.operands(node)
     before = node.inputs[0].shape
     scales = np.array([1, *(op.scales or np.divide(op.shape, before))], np.float32)
-    if tuple(np.floor(scales[1:] * np.array(before, np.float32))) == op.shape:
+    # Readers work out the sizes in either precision.
+    grown = (np.floor(scales[1:] * np.array(before, kind)) for kind in (np.float32, np.float64))
+    if all(tuple(sizes) == op.shape for sizes in grown):
         inputs = [x, "", out.array(scales, f"{node.label}.scales")]
+    elif op.scales:
+        return write_expanded(node, out)
     else:  # rounding would lose a cell, so state the sizes, which must include the batch
         samples = out.emit("Shape", [x], end=1)
         sizes = out.integers(op.shape, f"{node.label}.sizes")

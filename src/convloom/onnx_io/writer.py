@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from convloom.errors import UnsupportedError
 from convloom.graph import Array, Constant, Node, Op, in_order
 from convloom.importing.names import Names
+from convloom.passes.fold_constants import folded
 
 OPSET = 20
 
@@ -62,10 +63,17 @@ def write_op(op: Op, node: Node, out: Writer) -> str:
 
     An op with no rule of its own is written as what it expands to.
     """
-    expanded = op.expand(node)
+    return write_expanded(node, out)
+
+
+def write_expanded(node: Node, out: Writer) -> str:
+    expanded = node.op.expand(node)
     if expanded is None:
-        raise UnsupportedError(f"cannot save {node.label}: ONNX has no {type(op).__name__}")
-    if expanded not in node.inputs:
-        expanded = expanded.named(node.name)
-    out.write(in_order([expanded], known=out.tensors))
-    return out.tensor(expanded)
+        raise UnsupportedError(f"cannot save {node.label}: ONNX has no {type(node.op).__name__}")
+    parts: dict[Node, Node] = {source: source for source in node.inputs}
+    for part in in_order([expanded], known=node.inputs):
+        inputs = tuple(parts[source] for source in part.inputs)
+        name = node.name if part is expanded else f"{node.label}.{type(part.op).__name__}"
+        parts[part] = folded(part, inputs) or part.op(*inputs, name=name)
+    out.write(parts.values())
+    return out.tensor(parts[expanded])

@@ -1,7 +1,6 @@
 """A PyTorch module as a `Model`."""
 
 import copy
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -79,6 +78,10 @@ def _trace(
         outputs = (ended.node,)
     except BatchMixedError:
         raise _mixed(tracer, tracer.last or inputs[0]) from None
+    except BrokenNetError:
+        if tracer.last and tracer.last.ndim > 1 and tracer.last.single[0] > 1 and tracer.regrouping:
+            raise _mixed(tracer, tracer.last) from None
+        raise
     except (ConvloomError, MemoryError):
         raise
     except Exception as error:
@@ -111,7 +114,7 @@ def _mixed(tracer: Tracer, last: Tensor) -> ConvloomError:
             "axis 0 is the batch: count channels and classes from dim=1",
         )
     name, x, shape = tracer.regrouping
-    if len(shape) > 1 and shape[0] > 1 and math.prod(shape[1:]) != x.node.type.size:
+    if len(shape) > 1 and shape[0] == -1:
         try:
             checked(Reshape(shape[1:]), x.node, name=name)
         except BrokenNetError as error:
@@ -119,7 +122,7 @@ def _mixed(tracer: Tracer, last: Tensor) -> ConvloomError:
     return BrokenNetError(
         name,
         [x.node],
-        f"it turns a batch of {format_shape(x.shape)} into {format_shape(shape)}, "
+        f"it turns a batch of {format_shape(x.shape)} into {shape}, "
         "so the batch was merged with another axis or moved",
         "keep the batch as axis 0, as in flatten(x, 1) or x.view(len(x), -1)",
     )

@@ -148,12 +148,17 @@ class Tracer:
         except BrokenNetError:
             raise
         except ShapeError as error:
-            raise BrokenNetError(name, [x.value.node for x in operands], str(error)) from None
+            sources = [x.value.node for x in operands]
+            raise BrokenNetError(name, sources, *str(error).split("; ", 1)) from None
         if writes and isinstance(args[0], Traced):
             return self._overwritten(args[0], found)
         # Outside training, dropout gives back its very input.
         memory = operands[0].memory if func.is_view or "dropout" in kind else None
-        return pytree.tree_map(lambda x: self._wrapped(x, name, operands[0].value, memory), found)
+        source = operands[0].value
+        if isinstance(found, Tensor) and source.has_batch_axis and not found.has_batch_axis:
+            asked = tuple(args[1]) if kind in ("view", "reshape") else found.shape
+            self.regrouping = name, source, asked
+        return pytree.tree_map(lambda x: self._wrapped(x, name, memory), found)
 
     def _name(self, kind: str) -> str:
         """A layer of torch.nn gives its name to its op. A function is named within its module."""
@@ -208,12 +213,10 @@ class Tracer:
             return result(None)
         return pytree.tree_map_only(torch.Tensor, lambda x: result(tuple(x.shape)), shapes)
 
-    def _wrapped(self, x: Value, name: str, source: Tensor, memory: _Memory | None) -> torch.Tensor:
+    def _wrapped(self, x: Value, name: str, memory: _Memory | None) -> torch.Tensor:
         if not isinstance(x, Tensor):
             return torch.tensor(x)
         check_tensor(x.single, name)
-        if source.has_batch_axis and not x.has_batch_axis:
-            self.regrouping = name, source, x.shape
         self.last = x
         return Traced(x, self, memory)
 
