@@ -1,10 +1,11 @@
 """The `convloom` command. Commands import their work when they run, so that --help is instant."""
 
+import gc
 import os
 import sys
+import warnings
 
 import typer
-from rich.console import Console
 from rich.text import Text
 
 from convloom.cli import synth
@@ -15,6 +16,7 @@ from convloom.cli.predict import predict
 from convloom.cli.train import train
 from convloom.cli.verify import verify
 from convloom.errors import ConvloomError
+from convloom.report import plain_console
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -38,14 +40,23 @@ app.command()(verify)
 def main() -> None:
     # Our kernels do the arithmetic, and BLAS's idle threads would spin against them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    warnings.showwarning = _warn
     try:
         app(prog_name="convloom")
     except (ConvloomError, OSError) as error:
         _fail(str(error))
     except MemoryError:
         _fail("out of memory; use a smaller batch, input or net")
+    finally:
+        gc.freeze()  # or Python would trace every object once more on its way out
+
+
+def _warn(message: Warning | str, *where: object, **settings: object) -> None:
+    plain_console(stderr=True).print(Text.assemble(("warning: ", "bold yellow"), str(message)))
 
 
 def _fail(message: str) -> None:
-    Console(stderr=True, soft_wrap=True).print(Text.assemble(("error: ", "bold red"), message))
+    plain_console(stderr=True, soft_wrap=True).print(
+        Text.assemble(("error: ", "bold red"), message)
+    )
     sys.exit(1)

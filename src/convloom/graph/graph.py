@@ -1,6 +1,6 @@
 """A graph: nodes between named inputs and outputs, and the one way to transform them."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,8 +10,12 @@ from convloom.graph.types import Array
 Rule = Callable[[Node, tuple[Node, ...]], Node | None]
 
 
-def in_order(outputs: Iterable[Node], known: Container[Node] = ()) -> tuple[Node, ...]:
-    """Every node that `outputs` need, each after its inputs, back to those `known`."""
+def in_order(
+    outputs: Iterable[Node],
+    known: Container[Node] = (),
+    sources: Callable[[Node], Sequence[Node]] = lambda node: node.inputs,
+) -> tuple[Node, ...]:
+    """Every node that `outputs` need, each after its sources, back to those `known`."""
     done: dict[Node, None] = {}
     stack = [(node, False) for node in reversed(list(outputs))]
     while stack:
@@ -20,7 +24,7 @@ def in_order(outputs: Iterable[Node], known: Container[Node] = ()) -> tuple[Node
             done[node] = None
         elif node not in done and node not in known:
             stack.append((node, True))
-            stack.extend((source, False) for source in reversed(node.inputs))
+            stack.extend((source, False) for source in reversed(sources(node)))
     return tuple(done)
 
 

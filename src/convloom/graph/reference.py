@@ -34,6 +34,11 @@ def trace(graph: Graph, *inputs: Array) -> Iterator[tuple[Node, Array]]:
                 del values[source]
 
 
+def evaluate_known(node: Node) -> Array:
+    """The value of a node that depends on constants alone."""
+    return evaluate(Graph((), (node,)))[0]
+
+
 def evaluate(graph: Graph, *inputs: Array) -> tuple[Array, ...]:
     found = {node: value for node, value in trace(graph, *inputs) if node in graph.outputs}
     return tuple(found[node] for node in graph.outputs)

@@ -59,8 +59,8 @@ def contract(
             for a, _ in partners:
                 held[a] = held.get(a) or k.load(a, "a", pinned=True)
             passing = k.load(b, "b", pinned=True)
-            multiply_add = dot2 if b.word else fma
             for a, total in partners:
+                multiply_add = dot2 if a.word or b.word else fma
                 factors = held[a].cast(total.element), passing.cast(total.element)
                 k.assign(total, multiply_add(*factors, total))
     return [k.let(total) for total in sums]
@@ -79,7 +79,7 @@ def fits(target: Target, rows: int, columns: int, spare: int = 0) -> bool:
     return rows * columns + held + 1 + max(spare, not target.fma) <= target.registers
 
 
-def tile_cycles(rows: int, columns: int, depth: int) -> float:
+def tile_cycles(rows: int, columns: int, depth: float) -> float:
     """A tile's time on a core that starts two products and two loads a cycle, with latency 4."""
     step = max(rows * columns / 2, (rows + columns) / 2 * 1.2, 4) + (rows + columns) * 0.03
     return step * depth + rows * columns + 8

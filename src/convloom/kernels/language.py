@@ -138,10 +138,15 @@ class Kernel:
     @contextmanager
     def loop(self, stop: IndexLike, start: IndexLike = 0, hint: str = "i") -> Iterator[Index]:
         start, stop = Index.of(start), Index.of(stop)
+        bounds = start.bounds[0], stop.bounds[1] - 1
         if stop - start == 1:
             yield start
             return
-        counter = self._name(hint, "index", bounds=(start.bounds[0], stop.bounds[1] - 1))
+        if bounds[0] == bounds[1]:
+            with self.when(start < stop):
+                yield Index(int(bounds[0]))
+            return
+        counter = self._name(hint, "index", bounds=bounds)
         with self._block(Loop(counter, start, stop, [])):
             yield Index.of(counter)
 

@@ -90,6 +90,12 @@ class Value:
             return Value("number", self.element, lanes, detail=self.detail)
         return Value("splat", self.element, lanes, (self,))
 
+    def extended(self, lanes: int) -> "Value":
+        """With more lanes, of no particular value."""
+        if self.lanes in (1, lanes):
+            return self.widened(lanes)
+        return shuffle(self, self, tuple(i % self.lanes for i in range(lanes)))
+
     def first(self, lanes: int) -> "Value":
         return self if lanes >= self.lanes else shuffle(self, self, tuple(range(lanes)))
 

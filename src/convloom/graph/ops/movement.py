@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from functools import reduce
+from itertools import accumulate, zip_longest
 from typing import Literal
 
 import numpy as np
 
 from convloom.errors import ShapeError
 from convloom.graph.node import Node, Op
+from convloom.graph.ops.elementwise import Add
 from convloom.graph.ops.reduction import check_axis, summed_like
 from convloom.graph.types import Array, Shape, TensorType, format_shape
 
@@ -110,6 +112,16 @@ class Scatter(Op):
         total = np.zeros(resized(x.shape, self.axis + 1, self.size), x.dtype)
         np.add.at(total.swapaxes(0, self.axis + 1), list(self.cells), x.swapaxes(0, self.axis + 1))
         return total
+
+    def expand(self, node: Node) -> Node | None:
+        """Each place takes its first cell, plus its second, and so on; or else an added zero."""
+        (x,) = node.inputs
+        widths = tuple((0, int(axis == self.axis)) for axis in range(x.type.rank))
+        sources: list[list[int]] = [[] for _ in range(self.size)]
+        for cell, place in enumerate(self.cells):
+            sources[place].append(cell)
+        rounds = zip_longest(*sources, fillvalue=len(self.cells))
+        return reduce(Add(), (Take(self.axis, cells)(Pad(widths)(x)) for cells in rounds))
 
 
 @dataclass(frozen=True)

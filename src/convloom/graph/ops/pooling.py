@@ -37,7 +37,8 @@ class MaxPool(Pool):
         return reduce(np.maximum, (cells for _, cells in self.window.views(padded)))
 
     def gradient(self, node: Node, grad: Node) -> tuple[Node | None, ...]:
-        return (MaxPoolGradient(self.window)(*node.inputs, node, grad),)
+        (x,) = node.inputs
+        return (PoolGradient(self.window, x.shape)(grad, Winner(self.window)(x)),)
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class SumPool(Pool):
         return reduce(np.add, (cells for _, cells in self.window.views(self.window.pad(inputs[0]))))
 
     def gradient(self, node: Node, grad: Node) -> tuple[Node | None, ...]:
-        return (SumPoolGradient(self.window, node.inputs[0].shape)(grad),)
+        return (PoolGradient(self.window, node.inputs[0].shape)(grad),)
 
 
 @dataclass(frozen=True)
@@ -83,28 +84,17 @@ class AvgPool(Pool):
 
 
 @dataclass(frozen=True)
-class MaxPoolGradient(Op):
-    """Inputs: x, the maxima and their gradient, which goes to each window's first maximum."""
-
-    window: Window
-
-    def result(self, *inputs: TensorType) -> TensorType:
-        return inputs[0]
+class Winner(Pool):
+    """Which tap of each window, counted row by row, is the first to hold its maximum."""
 
     def evaluate(self, *inputs: Array) -> Array:
-        x, maxima, grad = inputs
-        padded = self.window.pad(x, -np.inf)
-        total = np.zeros_like(padded)
-        views = zip(self.window.views(padded), self.window.views(total), strict=True)
-        for (_, cells), (_, sums) in views:
-            sums += np.where(cells == maxima, grad, 0)
-            grad = np.where(cells == maxima, 0, grad)
-        return self.window.crop(total)
+        padded = self.window.pad(inputs[0], -np.inf)
+        return np.asarray(np.argmax([cells for _, cells in self.window.views(padded)], axis=0))
 
 
 @dataclass(frozen=True)
-class SumPoolGradient(Op):
-    """Every cell of a window gets the gradient of its sum."""
+class PoolGradient(Op):
+    """Each window's gradient goes to all its cells or, given a second input, to its `Winner`."""
 
     window: Window
     shape: Shape
@@ -113,8 +103,8 @@ class SumPoolGradient(Op):
         return TensorType(self.shape)
 
     def evaluate(self, *inputs: Array) -> Array:
-        (grad,) = inputs
+        grad, *winners = inputs
         total = self.window.pad(np.zeros((len(grad), *self.shape), grad.dtype))
-        for _, sums in self.window.views(total):
-            sums += grad
+        for tap, (_, sums) in enumerate(self.window.views(total)):
+            sums += np.where(winners[0] == tap, grad, 0) if winners else grad
         return self.window.crop(total)

@@ -7,15 +7,28 @@ from typing import Literal
 import numpy as np
 
 from convloom.errors import ShapeError
-from convloom.graph.expr import where
+from convloom.graph.expr import Expr, where
 from convloom.graph.node import Node, Op
-from convloom.graph.ops.formula import broadcast_shape, compute
+from convloom.graph.ops.formula import Cellwise, broadcast_shape, compute
 from convloom.graph.types import Array, Shape, TensorType, format_shape
 
 
 def check_axis(axis: int, x: TensorType) -> None:
     if not 0 <= axis < x.rank:
         raise ShapeError(f"a sample of shape {format_shape(x.shape)} has no axis {axis}")
+
+
+@dataclass(frozen=True)
+class Scaled(Cellwise):
+    """What turns a sum into a mean."""
+
+    factor: float
+
+    def formula(self, *x: Expr) -> Expr:
+        return x[0] * self.factor
+
+    def gradient(self, node: Node, grad: Node) -> tuple[Node | None, ...]:
+        return (self(grad),)
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ class Reduce(Op):
         if self.kind != "mean":
             return None
         (x,) = node.inputs
-        return compute(lambda total: total * (1 / self.cells(x.shape)), Reduce("sum", self.axes)(x))
+        return Scaled(1 / self.cells(x.shape))(Reduce("sum", self.axes)(x, name=node.name))
 
     def gradient(self, node: Node, grad: Node) -> tuple[Node | None, ...]:
         (x,) = node.inputs

@@ -1,0 +1,1 @@
+"""From a graph to a program: simplify, lower, fuse, schedule and place. It knows no LLVM."""

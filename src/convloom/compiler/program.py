@@ -1,0 +1,101 @@
+"""A program: stages of kernels, and a place in memory for everything that they touch."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from convloom.compiler.costs import Machine
+from convloom.compiler.lowering import lowered
+from convloom.compiler.stages import Stage, in_stages
+from convloom.compiler.steps import Steps
+from convloom.graph import Array, Graph, Node
+from convloom.graph.ops.lowered import is_per_item
+from convloom.graph.reference import evaluate_known
+from convloom.kernels.layout import CACHE_LINE
+from convloom.kernels.scope import Table
+from convloom.kernels.values import BYTES
+from convloom.passes.arena import Lifetime, plan_arena, round_up
+
+
+class Space(Enum):
+    CONSTANT = auto()
+    SHARED = auto()  # one for the whole batch
+    KEPT = auto()  # one per item, for what outlives its level
+    ITEM = auto()  # one per item in progress
+    BAND = auto()  # one per thread, holding only the rows of the current band
+
+
+@dataclass(frozen=True)
+class Place:
+    space: Space
+    offset: int
+    per_band: int = 0
+
+
+class Program:
+    """The graph's inputs and outputs have no place: the caller passes their addresses."""
+
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self.machine, self.graph = machine, lowered(graph, machine)
+        steps = Steps(self.graph, machine)
+        self.layouts = steps.layouts
+        self.stages = in_stages(steps.in_order(), steps.owner)
+        self.places: dict[Node | Table, Place] = {}
+        self.sizes = dict.fromkeys(Space, 0)
+
+        uses: dict[Node | Table, list[int]] = defaultdict(list)
+        ends = {*self.graph.inputs, *self.graph.outputs}
+        for time, stage in enumerate(self.stages):
+            for operand in (operand for step in stage.steps for operand in step.operands):
+                if isinstance(operand, Table):
+                    uses[operand].append(time)
+                elif isinstance(operand, Node) and operand not in ends:
+                    uses[steps.owner.get(operand, operand)].append(time)
+
+        # A halo is zeroed only once, so its memory is reused only by tensors laid out alike.
+        pools: dict[tuple[Space, Hashable], dict[Node | Table, Lifetime]] = defaultdict(dict)
+        per_band: dict[Node | Table, int] = defaultdict(int)
+        for operand, times in uses.items():
+            first, last = self.stages[times[0]], self.stages[times[-1]]
+            if isinstance(operand, Table) or operand in steps.known:
+                size = operand.size if isinstance(operand, Table) else self.layouts[operand].bytes
+                pools[Space.CONSTANT, operand][operand] = Lifetime(size, 0, 0)
+                continue
+            layout, span = self.layouts[operand], (times[0], times[-1])
+            space, size = Space.ITEM, layout.bytes
+            if not is_per_item(operand):
+                space = Space.SHARED
+            elif first.steps[0].level != last.steps[0].level:
+                space, span = Space.KEPT, (first.steps[0].level, last.steps[0].level)
+            elif first is last and (band := self._band_bytes(operand, first)):
+                space, size, per_band[operand] = Space.BAND, band, -band
+            pools[space, layout if layout.has_halo else None][operand] = Lifetime(size, *span)
+
+        for (space, _), lifetimes in pools.items():
+            arena = plan_arena(lifetimes, CACHE_LINE)
+            for operand, offset in arena.offsets.items():
+                self.places[operand] = Place(space, self.sizes[space] + offset, per_band[operand])
+            self.sizes[space] += round_up(arena.size, CACHE_LINE)
+        self.places |= {part: self.places[join] for part, join in steps.owner.items()}
+
+    def _band_bytes(self, node: Node, stage: Stage) -> int:
+        """What one band of a tensor takes, if no more of it is ever needed at once."""
+        layout = self.layouts[node]
+        rows = max(step.rows_per_part.get(node, 0) for step in stage.steps)
+        if not rows or layout.has_halo or layout.order[:1] != [1]:
+            return 0
+        return stage.band * rows * layout.strides[1] * BYTES[layout.element]
+
+    def write_constants(self, memory: Array) -> None:
+        """Fill the CONSTANT space, one operand at a time so that no second copy of all is held."""
+        for operand, place in self.places.items():
+            if place.space is not Space.CONSTANT:
+                continue
+            if isinstance(operand, Table):
+                content = operand.arrange(*map(evaluate_known, operand.sources))
+                memory[place.offset :][: operand.size] = content.reshape(-1).view(np.uint8)
+            else:
+                self.layouts[operand].view(memory[place.offset :])[...] = evaluate_known(operand)

@@ -1,0 +1,97 @@
+"""Rewrites that keep a graph's meaning and leave cheaper ops. They come before gradients."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convloom.errors import UnsupportedError
+from convloom.graph import Graph, Node, Op, Window, in_order
+from convloom.graph.ops.convolution import Conv
+from convloom.graph.ops.elementwise import Add, Clip, LeakyRelu, Relu
+from convloom.graph.ops.integer import IntConv
+from convloom.graph.ops.lowered import Requantize
+from convloom.graph.ops.movement import Pad, Reshape, Take
+from convloom.graph.ops.pooling import MaxPool
+from convloom.graph.ops.unknown import Unknown
+
+
+def expanded(graph: Graph) -> Graph:
+    """Only primitive ops, and no node twice."""
+    seen: dict[tuple[Op, tuple[Node, ...]], Node] = {}
+    done: dict[Node, Node] = {node: node for node in graph.inputs}
+
+    def visit(output: Node) -> Node:
+        for node in in_order([output], done):
+            if node in done:
+                continue
+            if isinstance(node.op, Unknown):
+                raise UnsupportedError(f"convloom cannot run {node.label} ({node.op.kind})")
+            new = node.with_inputs(*(done[source] for source in node.inputs))
+            simpler = new.op.expand(new)
+            done[node] = visit(simpler) if simpler else seen.setdefault((new.op, new.inputs), new)
+            done[done[node]] = done[node]
+        return done[output]
+
+    return replace(graph, outputs=tuple(map(visit, graph.outputs)))
+
+
+def shaped_for_kernels(graph: Graph) -> Graph:
+    """Convolutions take over the flattening or the zero padding in front of them."""
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        op = node.op
+        if not isinstance(op, Conv | IntConv):
+            return None
+        x, weight, *rest = inputs
+        if not op.window.rank and isinstance(x.op, Reshape) and x.inputs[0].type.rank in (2, 3):
+            # dense(flatten(x)) is a convolution whose window covers x.
+            (image,) = x.inputs
+            if op.groups == 1:
+                whole = Reshape((weight.shape[0], *image.shape))(weight)
+                covering = replace(op, window=Window.of(image.shape[1:]))
+                return Reshape(node.shape)(covering(image, whole, *rest, name=node.name))
+        if isinstance(op, Conv) and op.pad_mode == "zeros" and (pad := _spatial_zeros(x)):
+            slides = tuple(
+                replace(slide, before=slide.before + before, after=slide.after + after)
+                for slide, (before, after) in zip(op.window.slides, pad.widths[1:], strict=True)
+            )
+            return replace(op, window=Window(slides))(x.inputs[0], weight, *rest, name=node.name)
+        if 1 < op.groups == x.shape[0] < node.shape[0]:
+            # Several filters a channel are a depthwise convolution of repeated channels.
+            cells = np.arange(op.groups).repeat(node.shape[0] // op.groups)
+            repeated = Take(0, tuple(cells.tolist()))(x)
+            return replace(op, groups=len(cells))(repeated, weight, *rest, name=node.name)
+        return None
+
+    return graph.rewrite(rule)
+
+
+def _spatial_zeros(x: Node) -> Pad | None:
+    op = x.op
+    zeros = isinstance(op, Pad) and (op.mode, op.value, op.widths[0]) == ("constant", 0, (0, 0))
+    return op if zeros and isinstance(op, Pad) else None
+
+
+def pooled_early(graph: Graph) -> Graph:
+    """max(f(x)) = f(max(x)) where f never falls, so f runs on the fewer cells."""
+
+    def sink(old: Node, x: Node, pool: Node) -> Node:
+        if graph.only_user(old) and _never_falls(old):
+            return x.with_inputs(sink(old.inputs[0], x.inputs[0], pool), *x.inputs[1:])
+        return pool.with_inputs(x)
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        if isinstance(node.op, MaxPool) and max(node.op.window.dilation) == 1:
+            return sink(node.inputs[0], inputs[0], node)
+        return None
+
+    return graph.rewrite(rule)
+
+
+def _never_falls(node: Node) -> bool:
+    if isinstance(node.op, Add | Requantize):
+        x, other = node.inputs
+        return x.type.batched and x.shape == node.shape and other.type.size == other.shape[0]
+    return isinstance(node.op, Relu | Clip) or (
+        isinstance(node.op, LeakyRelu) and node.op.slope >= 0
+    )

@@ -1,0 +1,100 @@
+"""The primitives of formulas on vectors. LLVM's own exp and log would call libm once per lane."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from convloom.kernels.values import (
+    Value,
+    apply,
+    equal,
+    fma,
+    maximum,
+    minimum,
+    number,
+    shuffle,
+    where,
+)
+
+# ln 2 in two parts, of which the first times any float exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = number(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """n and m with exp(x) = 2**n * (1 + m)."""
+    n = apply("round", x * (1 / math.log(2)))
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    return n, _polynomial(r, [1 / math.factorial(i) for i in range(1, 8)]) * r
+
+
+def _power_of_two(n: Value) -> Value:
+    # Adding 1.5 * 2**23 leaves the integer in the low bits, and unlike a cast is safe for NaN.
+    biased = n + (1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS)
+    return (biased.bitcast("i32") << _MANTISSA_BITS).bitcast("f32")
+
+
+def exp(x: Value) -> Value:
+    # At the ends 2**(n - 1) is 0 and the result overflows to infinity.
+    n, m = _exp_parts(minimum(maximum(x, -87.5), 89.0))
+    return fma(m, 2.0, 2.0) * _power_of_two(n - 1)
+
+
+def tanh(x: Value) -> Value:
+    """From exp(2x) - 1, which is computed without cancellation near 0."""
+    n, m = _exp_parts(minimum(maximum(x, -10.0), 10.0) * 2)
+    scale = _power_of_two(n)
+    less_one = fma(m, scale, scale - 1)
+    return less_one / (less_one + 2)
+
+
+def log(x: Value) -> Value:
+    """x = 2**n * m with m near 1, and log m = 2 atanh((m - 1) / (m + 1))."""
+    root_half = 0x3F3504F3
+    n = (x.bitcast("i32") - root_half) >> _MANTISSA_BITS
+    m = (x.bitcast("i32") - (n << _MANTISSA_BITS)).bitcast("f32")
+    s = (m - 1) / (m + 1)
+    finite = fma(
+        n.cast("f32"), math.log(2), _polynomial(s * s, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]) * s
+    )
+    otherwise = where(equal(x, 0), -math.inf, math.nan)
+    return where(x > 0, where(x < math.inf, finite, x), otherwise)
+
+
+_FUNCTIONS: dict[str, Callable[..., Value]] = {"exp": exp, "log": log, "tanh": tanh}
+_NEUTRAL = {"add": number(0), "sub": number(0), "mul": number(1), "div": number(1)}
+
+
+def primitive(name: str, *operands: Value) -> Value:
+    if _NEUTRAL.get(name) == operands[-1]:
+        return operands[0]
+    return _FUNCTIONS.get(name, partial(apply, name))(*operands)
+
+
+LANE_SUMS = 4
+
+
+def lane_sums(vectors: Sequence[Value]) -> Value:
+    """Up to four vectors, each summed across its lanes, as one short vector.
+
+    The shuffles stay inside blocks of four lanes, where they are cheap on every processor.
+    """
+    lanes = vectors[0].lanes
+
+    def add_neighbours(a: Value, b: Value) -> Value:
+        evens = [at + i for at in range(0, lanes, 4) for i in (0, 2, lanes, lanes + 2)]
+        return shuffle(a, b, tuple(evens)) + shuffle(a, b, tuple(i + 1 for i in evens))
+
+    a, b, c, d = (vectors[i % len(vectors)] for i in range(LANE_SUMS))
+    total = add_neighbours(add_neighbours(a, b), add_neighbours(c, d))
+    while (half := total.lanes // 2) >= LANE_SUMS:
+        total = total.first(half) + shuffle(total, total, tuple(range(half, 2 * half)))
+    return total.first(len(vectors))

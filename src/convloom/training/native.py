@@ -1,0 +1,136 @@
+"""The engine that trains with convloom's own kernels."""
+
+import itertools
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from convloom.compiler.costs import Machine
+from convloom.compiler.program import Program
+from convloom.graph import Array, Constant, Graph, Node
+from convloom.kernels.layout import packed
+from convloom.kernels.target import Target
+from convloom.native.executable import Executable
+from convloom.native.host import host, thread_count
+from convloom.native.memory import address, zeroed
+from convloom.passes.arena import round_up
+from convloom.training.engine import Block, State, Task
+from convloom.training.recipe import ADAM_BETAS
+from convloom.training.step_graph import StepGraphs, update_graph
+
+
+class _Flat:
+    """Tensors one after another, each laid out as the kernels want it. The gaps stay zero."""
+
+    def __init__(
+        self, nodes: Mapping[str, Node], values: State | None = None, suffix: str = ""
+    ) -> None:
+        layouts = [packed(node.type) for node in nodes.values()]
+        *starts, size = itertools.accumulate((layout.bytes for layout in layouts), initial=0)
+        memory = zeroed(size)
+        self.vector = memory[:size].view(np.float32)
+        self.address = address(memory)
+        self.addresses = [self.address + start for start in starts]
+        self.tensors = {
+            name + suffix: layout.view(memory[start:])
+            for name, layout, start in zip(nodes, layouts, starts, strict=True)
+        }
+        for name, tensor in self.tensors.items() if values else ():
+            tensor[...] = (values or {})[name]
+
+
+class NativeEngine:
+    """Samples fill the lanes. Sums belong to vectors of samples, not to threads, so the bytes
+    that a run ends with do not depend on how many threads it had.
+    """
+
+    def __init__(self, task: Task, state: State, target: Target | None = None) -> None:
+        target = target or host().target
+        self.task, self._graphs = task, StepGraphs(task)
+        self._width = round_up(task.batch, target.lanes)
+        self._machine = Machine(target, target.lanes, self._width // target.lanes)
+        self._parameters = _Flat(task.parameters, state)
+        self._statistics = _Flat(task.statistics, state)
+        self._moments = [_Flat(task.parameters, state, f".{name}") for name in task.recipe.moments]
+        self._gradient = _Flat(task.parameters)
+        self._variables = self._parameters.addresses + self._statistics.addresses
+        self._staged = np.empty((self._width, *task.graph.inputs[0].shape), task.sample_type)
+
+    def _compiled(self, graph: Graph) -> Executable:
+        return Executable(Program(graph, self._machine), thread_count(self.task.threads))
+
+    @cached_property
+    def _backward(self) -> Executable:
+        return self._compiled(self._graphs.gradients())
+
+    @cached_property
+    def _forward(self) -> Executable:
+        return self._compiled(self._graphs.logits())
+
+    @cached_property
+    def _update(self) -> Executable:
+        decays = _Flat(self.task.parameters)
+        for name, node in self.task.parameters.items():
+            decays.tensors[name][...] = isinstance(node.op, Constant) and node.op.role == "weight"
+        return self._compiled(update_graph(self.task.recipe, decays.vector))
+
+    def train(self, block: Block) -> Array:
+        steps, batch, lanes = len(block.rates), self.task.batch, self._machine.samples
+        source, rows = block.source, block.rows
+        if block.moves is not None:
+            source, rows = block.samples(), np.arange(len(rows))
+        counts = np.clip(len(rows) - batch * np.arange(steps), 0, batch)
+        present = np.arange(self._width) < counts[:, np.newaxis]
+
+        def by_step(values: Array, dtype: type) -> Array:
+            """Spare lanes repeat a real sample, so that they hold nothing that is not finite."""
+            table = np.full(present.shape, values[0] if len(values) else 0, dtype)
+            table[present] = values
+            return table
+
+        def shares(totals: Array) -> Array:
+            return (present / np.maximum(totals, 1)[:, np.newaxis]).astype(np.float32)
+
+        rows, losses = by_step(rows, np.int64), np.zeros(present.shape, np.float32)
+        taken = block.first_step + 1 + np.arange(steps)
+        settings = [block.rates, *(1 / (1 - beta**taken) for beta in ADAM_BETAS)]
+        tables = [
+            by_step(block.labels, np.int32),
+            by_step(block.keys, np.int32),
+            shares(block.totals),
+            shares(counts),
+            counts.astype(np.float32),
+            losses,
+            *(column.astype(np.float32) for column in settings),
+        ]
+        places = np.stack([address(t) + t.strides[0] * np.arange(steps) for t in tables], axis=1)
+
+        staged, variables = address(self._staged), self._variables
+        results = self._gradient.addresses[::-1] + self._statistics.addresses
+        updated = [flat.address for flat in (self._parameters, *self._moments)]
+        vectors = [self._gradient.address, *updated, *updated]
+        for step_rows, count, place in zip(rows, counts.tolist(), places.tolist(), strict=True):
+            *inputs, loss, rate, first, second = place
+            if count:
+                source.take(step_rows, axis=0, out=self._staged, mode="clip")
+                self._backward(
+                    round_up(count, lanes), [staged, *inputs, *variables, loss, *results]
+                )
+            else:
+                self._gradient.vector[:] = 0
+            if self.task.all_reduce:
+                self.task.all_reduce(self._gradient.vector)
+            self._update(1, [rate, first, second, *vectors])
+        return np.asarray(np.where(present, losses, 0).sum(1, dtype=np.float64))
+
+    def logits(self, samples: Array) -> Array:
+        samples = np.ascontiguousarray(samples, self.task.sample_type)
+        logits = np.empty((len(samples), *self.task.graph.outputs[0].shape), np.float32)
+        if len(samples):
+            self._forward(len(samples), [address(samples), *self._variables, address(logits)])
+        return logits
+
+    def state(self) -> State:
+        flats = self._parameters, self._statistics, *self._moments
+        return {name: tensor.copy() for flat in flats for name, tensor in flat.tensors.items()}

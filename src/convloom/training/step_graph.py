@@ -1,0 +1,165 @@
+"""A training step as two graphs: from samples to gradients, and from gradients to new weights."""
+
+from dataclasses import dataclass, replace
+
+from convloom.compiler.simplify import expanded, pooled_early, shaped_for_kernels
+from convloom.graph import Array, DType, Graph, Input, Node, Shape, TensorType, constant, rewritten
+from convloom.graph.expr import Expr, maximum, sqrt
+from convloom.graph.ops.elementwise import Identity, Mul
+from convloom.graph.ops.formula import Cellwise, compute
+from convloom.graph.ops.loss import BinaryCrossEntropy, SoftmaxCrossEntropy
+from convloom.graph.ops.movement import per_channel, reshaped
+from convloom.graph.ops.noise import DropMask
+from convloom.graph.ops.normalization import BatchNorm, Dropout
+from convloom.graph.ops.reduction import BatchSum, Reduce
+from convloom.passes.gradient import gradients
+from convloom.training.engine import Task
+from convloom.training.recipe import ADAM_BETAS, ADAM_EPSILON, Recipe
+
+
+def _variable(shape: Shape = (1,)) -> Node:
+    return Input(TensorType(shape, batched=False))()
+
+
+def _per_sample(dtype: DType = "float32") -> Node:
+    return Input(TensorType((1,), dtype))()
+
+
+@dataclass(frozen=True)
+class Normalize(Cellwise):
+    """BatchNorm on a batch's own statistics. Its gradient allows for their dependence on x.
+
+    Inputs: x, scale, shift, mean, 1 / deviation, and each sample's share of the batch.
+    """
+
+    def formula(self, *x: Expr) -> Expr:
+        value, scale, shift, mean, spread, _ = x
+        return (value - mean) * (spread * scale) + shift
+
+    def gradient(self, node: Node, grad: Node) -> tuple[Node | None, ...]:
+        x, scale, _, mean, spread, share = node.inputs
+        total, cells = BatchSum(tuple(range(1, x.type.rank))), x.type.size // x.shape[0]
+        for_shift = total(grad)
+        for_scale = Mul()(total(compute(lambda g, x, m: g * (x - m), grad, x, mean)), spread)
+        gain = Mul()(scale, spread)
+        weight = compute(lambda gain, share: gain * share * (1 / cells), gain, share)
+        offset, slope = Mul()(weight, for_shift), Mul()(weight, Mul()(for_scale, spread))
+        operands = grad, gain, offset, slope, x, mean
+        for_x = compute(lambda g, gain, a, b, x, m: g * gain - a - b * (x - m), *operands)
+        return for_x, for_scale, for_shift, None, None, None
+
+
+def _batch_statistics(x: Node, share: Node) -> tuple[Node, Node]:
+    """The variance is that within samples plus that between them, so nothing large cancels."""
+    average = Reduce("mean", tuple(range(1, x.type.rank)))
+    own_mean = average(x)
+    own_variance = average(compute(lambda x, mean: (x - mean) * (x - mean), x, own_mean))
+    mean = BatchSum()(Mul()(own_mean, share))
+    operands = own_variance, own_mean, mean, share
+    return mean, BatchSum()(compute(lambda v, a, b, w: (v + (a - b) * (a - b)) * w, *operands))
+
+
+class StepGraphs:
+    """`gradients` maps (*batch, *parameters, *statistics) to (loss, *gradients, *statistics).
+
+    `batch` is the samples, labels, dropout keys, each sample's weight in the loss and its share
+    in the statistics, and the count of samples. Lanes past the batch's end have weight and share 0.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._samples = Input(replace(task.graph.inputs[0].type, dtype=task.sample_type))()
+        self._key, self._share, self._count = _per_sample("int32"), _per_sample(), _variable()
+        changing = (*task.parameters.values(), *task.statistics.values())
+        self._variables = {node: _variable(node.shape) for node in changing}
+
+    def logits(self) -> Graph:
+        """From (samples, *parameters, *statistics), with running statistics and no dropout."""
+        graph = Graph(self._inputs(), (self._forward(None),))
+        return pooled_early(expanded(shaped_for_kernels(graph)))
+
+    def _inputs(self, *batch: Node) -> tuple[Node, ...]:
+        return self._samples, *batch, *self._variables.values()
+
+    def gradients(self) -> Graph:
+        task, label, weight = self._task, _per_sample("int32"), _per_sample()
+        inputs = self._inputs(label, self._key, weight, self._share, self._count)
+        running = {node: self._variables[node] for node in task.statistics.values()}
+        forward = Graph(inputs, (self._forward(running), *running.values()))
+        logits, *statistics = pooled_early(expanded(shaped_for_kernels(forward))).outputs
+        kind = BinaryCrossEntropy if logits.shape == (1,) else SoftmaxCrossEntropy
+        loss = kind(task.recipe.label_smoothing)(logits, label, name="loss")
+        parameters = [self._variables[node] for node in task.parameters.values()]
+        # The last layer's come first, as they are ready first.
+        backward = gradients(loss, weight, parameters)
+        return Graph(inputs, (loss, *backward[::-1], *statistics))
+
+    def _forward(self, running: dict[Node, Node] | None) -> Node:
+        """The net's output. Given `running` it is in training mode, and moves those statistics."""
+        task = self._task
+
+        def rule(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+            if isinstance(node.op, Input):
+                return Identity()(self._samples)
+            if running is not None and isinstance(node.op, Dropout):
+                mask = DropMask(node.shape, node.op.rate, task.dropouts.index(node))
+                return Mul()(*inputs, mask(self._key))
+            if running is not None and node in task.live_norms:
+                return self._normalized(node, inputs, running)
+            return self._variables.get(node)
+
+        return rewritten(task.graph.outputs, rule)[task.graph.outputs[0]]
+
+    def _normalized(self, node: Node, inputs: tuple[Node, ...], running: dict[Node, Node]) -> Node:
+        op, x = node.op, inputs[0]
+        assert isinstance(op, BatchNorm)
+        scale, shift, share = (per_channel(v, x.type.rank) for v in (*inputs[1:3], self._share))
+        mean, variance = _batch_statistics(x, share)
+        cells = x.type.size // x.shape[0]
+        unbiased = compute(
+            lambda v, n: v * (n * cells / maximum(n * cells - 1, 1)),
+            reshaped(variance, x.shape[:1]),
+            self._count,
+        )
+        for stored, seen in zip(
+            node.inputs[3:], (reshaped(mean, x.shape[:1]), unbiased), strict=True
+        ):
+            moved = compute(lambda old, new: old + (new - old) * op.momentum, running[stored], seen)
+            running[stored] = moved
+        spread = compute(lambda v: 1 / sqrt(v + op.epsilon), variance)
+        return Normalize()(x, scale, shift, mean, spread, share, name=node.name)
+
+
+def update_graph(recipe: Recipe, decays: Array) -> Graph:
+    """On flat vectors: (*settings, gradient, weights, *moments) to (weights, *moments).
+
+    The settings are the learning rate and Adam's two bias corrections. `decays` is 1 for the
+    cells that weight decay shrinks.
+    """
+    rate, first_correction, second_correction = settings = [_variable() for _ in range(3)]
+    grad, weights, *moments = vectors = [
+        _variable(decays.shape) for _ in range(2 + len(recipe.moments))
+    ]
+    if recipe.weight_decay:
+        decay = Mul()(weights, constant(decays * recipe.weight_decay))
+        if recipe.optimizer == "adamw":
+            weights = compute(lambda w, decay, rate: w - rate * decay, weights, decay, rate)
+        else:
+            grad = compute(lambda g, decay: g + decay, grad, decay)
+    if recipe.optimizer == "sgd":
+        moments = [compute(lambda v, g: v * recipe.momentum + g, v, grad) for v in moments]
+        direction = moments[0] if moments else grad
+    else:
+        b1, b2 = ADAM_BETAS
+        moments = [
+            compute(lambda m, g: m + (g - m) * (1 - b1), moments[0], grad),
+            compute(lambda v, g: v * b2 + g * g * (1 - b2), moments[1], grad),
+        ]
+        direction = compute(
+            lambda m, v, c1, c2: m * c1 / (sqrt(v * c2) + ADAM_EPSILON),
+            *moments,
+            first_correction,
+            second_correction,
+        )
+    weights = compute(lambda w, rate, step: w - rate * step, weights, rate, direction)
+    return Graph((*settings, *vectors), (weights, *moments))
