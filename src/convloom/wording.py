@@ -23,6 +23,11 @@ def byte_size(count: int) -> str:
     return f"{count} B" if count < 1000 else decimal(count)
 
 
+def called(name: str) -> str:
+    """A layer's name in a sentence, where a bare number would read as a size."""
+    return f"layer {name}" if name[:1].isdigit() else name
+
+
 def printable(text: str) -> str:
     """`text` with the characters that would drive a terminal written as escapes."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from convloom.analysis.operations import Weighted, sources, window_of
 from convloom.graph import Node, Slide, format_shape
+from convloom.graph.ops.convolution import Conv
+from convloom.graph.ops.integer import IntConv
 from convloom.graph.ops.matmul import MatMul
 from convloom.graph.ops.movement import Concat, DepthToSpace, Pad, Reshape, Take, Transpose
 from convloom.graph.ops.reduction import Reduce
 from convloom.graph.ops.resize import Resize
+from convloom.graph.ops.transposed import ConvTranspose
 from convloom.wording import counted, product
 
 
@@ -21,8 +24,11 @@ def derive_shape(node: Node) -> str:
     match node.op:
         case Reshape((_,)) if len(before) > 1:
             return product(before)
-        case Reshape(shape):
-            return f"{format_shape(before)} holds {product(shape)}"
+        case Reshape():
+            return f"the {counted(node.type.size, 'value')} of {format_shape(before)}"
+        case ConvTranspose(spread, _, extra):
+            axes = zip(spread.slides, before[1:], extra, node.shape[1:], strict=True)
+            return " by ".join(dict.fromkeys(_enlarged_side(*axis) for axis in axes))
         case Transpose(order):
             return f"axes {', '.join(map(str, order))} of {format_shape(before)}"
         case Concat(axis):
@@ -60,6 +66,12 @@ def _side(slide: Slide, size: int) -> str:
     return f"{steps} + 1 = {slide.output_size(size)}"
 
 
+def _enlarged_side(slide: Slide, size: int, extra: int, result: int) -> str:
+    cropped = f" - {slide.before + slide.after}" if slide.before or slide.after else ""
+    added = f" + {extra}" if extra else ""
+    return f"({size} - 1)·{slide.stride} + {slide.span}{cropped}{added} = {result}"
+
+
 def _fan_in(weight: Node) -> tuple[int, ...]:
     """The kernel's sides, then the input channels."""
     return (*weight.shape[2:], weight.shape[1])
@@ -68,20 +80,24 @@ def _fan_in(weight: Node) -> tuple[int, ...]:
 def derive_parameters(node: Node, parameters: Sequence[Node]) -> str:
     """5·5·1·6 + 6 = 156"""
     terms = [str(parameter.type.size) for parameter in parameters]
-    if isinstance(node.op, Weighted) and node.inputs[1] in parameters[:1]:
-        terms[0] = "·".join(map(str, (*_fan_in(node.inputs[1]), node.shape[0])))
+    if isinstance(node.op, Weighted | ConvTranspose) and node.inputs[1] in parameters[:1]:
+        weight = node.inputs[1]
+        terms[0] = "·".join(map(str, (*_fan_in(weight), weight.shape[0])))
     elif len(terms) < 2:
         return ""
     return f"{' + '.join(terms)} = {sum(parameter.type.size for parameter in parameters):,}"
 
 
 def derive_macs(node: Node) -> str:
-    """The outputs, times the products in each."""
-    if isinstance(node.op, Weighted):
-        each = _fan_in(node.inputs[1])
-    elif isinstance(node.op, MatMul):
-        each = node.inputs[0].shape[-1:]
-    else:
-        return ""
-    outputs = counted(node.type.size, "output")
-    return f"{outputs} x {'·'.join(map(str, each))} = {node.op.macs(node):,}"
+    """The outputs, times the products in each. A transposed convolution works input by input."""
+    cells = counted(node.type.size, "output")
+    match node.op:
+        case ConvTranspose():
+            cells, each = counted(node.inputs[0].type.size, "input"), _fan_in(node.inputs[1])
+        case Conv() | IntConv():
+            each = _fan_in(node.inputs[1])
+        case MatMul():
+            each = node.inputs[0].shape[-1:]
+        case _:
+            return ""
+    return f"{cells} x {'·'.join(map(str, each))} = {node.op.macs(node):,}"

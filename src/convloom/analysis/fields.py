@@ -17,6 +17,8 @@ from convloom.graph.ops.movement import Concat, DepthToSpace, Pad, Reshape, Take
 from convloom.graph.ops.normalization import LocalResponseNorm, Softmax
 from convloom.graph.ops.reduction import Reduce
 from convloom.graph.ops.resize import Resize
+from convloom.graph.ops.standardize import Standardize
+from convloom.graph.ops.transposed import ConvTranspose
 from convloom.graph.ops.unknown import Unknown
 
 _LONGEST_TABLE = 1 << 16
@@ -135,6 +137,13 @@ def _through(node: Node, before: Shape, reach: Reach) -> Reach:
     if isinstance(node.op, Weighted | MatMul):
         return lost()
     match node.op:
+        case ConvTranspose(spread):
+            if axis == 0:
+                return lost()
+            slide = spread.slides[axis - 1]
+            cells = _units(node.shape[axis]) + slide.before
+            earliest = np.ceil((cells - slide.span + 1) / slide.stride)
+            return reach.covering(earliest, cells // slide.stride, reach.jump / slide.stride)
         case Transpose(order):
             return replace(reach, axis=order.index(axis))
         case Reshape(shape):
@@ -156,7 +165,7 @@ def _through(node: Node, before: Shape, reach: Reach) -> Reach:
                 return resampled(shape[axis], lambda units: units * size / shape[axis])
             at = op.positions(axis, size) if mode == "linear" else np.array(op.nearest(axis, size))
             return resampled(shape[axis], lambda units: at)
-        case Reduce(_, axes) if axis in axes:
+        case Reduce(_, axes) | Standardize(axes) if axis in axes:
             return reach.whole(size)
         case Softmax(mixed) if mixed == axis:
             return reach.whole(size)

@@ -13,6 +13,7 @@ from convloom.graph.ops.normalization import BatchNorm, Dropout, LocalResponseNo
 from convloom.graph.ops.pooling import Pool
 from convloom.graph.ops.reduction import Reduce
 from convloom.graph.ops.resize import Resize
+from convloom.graph.ops.transposed import ConvTranspose
 from convloom.graph.ops.unknown import Unknown
 
 Weighted = Conv | IntConv
@@ -37,6 +38,11 @@ def window_of(node: Node) -> Window | None:
     if isinstance(node.op, Weighted | Pool | IntAverage) and node.op.window.rank:
         return node.op.window
     return None
+
+
+def stated_window(node: Node) -> Window | None:
+    """Also a transposed convolution's, which slides over the layer's output."""
+    return node.op.window if isinstance(node.op, ConvTranspose) else window_of(node)
 
 
 def op_name(node: Node) -> str:
@@ -73,7 +79,7 @@ def settings(node: Node) -> str:
             return mode
         case Table(activation=activation) if activation:
             return _snake_case(type(activation))
-    if not (window := window_of(node)):
+    if not (window := stated_window(node)):
         return ""
     pads = (
         str(before) if before == after else f"{before}+{after}" for before, after in window.padding
@@ -81,7 +87,7 @@ def settings(node: Node) -> str:
     parts = [f"k{per_axis(window.kernel)}", f"s{per_axis(window.stride)}", f"p{per_axis(pads)}"]
     if max(window.dilation) > 1:
         parts.append(f"d{per_axis(window.dilation)}")
-    if isinstance(node.op, Weighted) and node.op.groups > 1:
+    if isinstance(node.op, Weighted | ConvTranspose) and node.op.groups > 1:
         parts.append(f"g{node.op.groups}")
     return " ".join(parts)
 

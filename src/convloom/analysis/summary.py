@@ -7,10 +7,18 @@ from typing import Any
 from convloom.analysis.derivations import derive_macs, derive_parameters, derive_shape
 from convloom.analysis.fields import Field, receptive_fields
 from convloom.analysis.memory import peak_activations
-from convloom.analysis.operations import Weighted, op_name, per_axis, settings, sources, window_of
+from convloom.analysis.operations import (
+    Weighted,
+    op_name,
+    per_axis,
+    settings,
+    sources,
+    stated_window,
+)
 from convloom.analysis.unread import unread_cells
 from convloom.graph import Constant, Graph, Node, Shape, format_shape, in_order
 from convloom.graph.ops.integer import IntConv
+from convloom.graph.ops.transposed import ConvTranspose
 from convloom.graph.ops.unknown import Unknown
 
 
@@ -60,13 +68,13 @@ class LayerFacts:
     @property
     def connections(self) -> int | None:
         """Outputs x (fan-in + 1 for a bias), for a layer with weights."""
-        has_bias = isinstance(self.node.op, Weighted) and len(self.node.inputs) > 2
+        has_bias = isinstance(self.node.op, Weighted | ConvTranspose) and len(self.node.inputs) > 2
         return None if self.macs is None else self.macs + has_bias * self.node.type.size
 
     @property
     def weights(self) -> dict[str, int] | None:
         """A convolution or dense layer's weights, and what it would need if built otherwise."""
-        if not isinstance(self.node.op, Weighted):
+        if not isinstance(self.node.op, Weighted | ConvTranspose):
             return None
         x, weight = self.node.inputs[:2]
         return {
@@ -110,7 +118,7 @@ class LayerFacts:
         return {figure: text for figure, text in found.items() if text}
 
     def to_json(self) -> dict[str, Any]:
-        window, field = window_of(self.node), self.local_field
+        window, field = stated_window(self.node), self.local_field
         return {
             "name": self.name,
             "op": self.op,
@@ -121,7 +129,9 @@ class LayerFacts:
             "stride": window and list(window.stride),
             "padding": window and [list(pair) for pair in window.padding],
             "dilation": window and list(window.dilation),
-            "groups": self.node.op.groups if isinstance(self.node.op, Weighted) else None,
+            "groups": self.node.op.groups
+            if isinstance(self.node.op, Weighted | ConvTranspose)
+            else None,
             "output_shape": None if self.output_shape is None else list(self.output_shape),
             "outputs": self.outputs,
             "dtype": self.node.type.dtype,
@@ -213,8 +223,8 @@ def analyse(graph: Graph) -> Analysis:
         shares_with = next((owners[p] for p in parameters if p in owners), None)
         owners |= dict.fromkeys(learned, name)
         notes = [unread[node]] if node in unread else []
-        if isinstance(node.op, Unknown):
-            notes.append(f"not counted: {node.op.reason or 'the shape of its input is unknown'}")
+        if isinstance(node.op, Unknown) and node.op.reason:
+            notes.append(f"is not counted: {node.op.reason}")
         inputs = tuple(names[source] for source in sources(node))
         facts = LayerFacts(node, name, inputs, learned, shares_with, fields[node], tuple(notes))
         layers.append(facts)

@@ -4,14 +4,14 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
 from convloom.analysis.operations import window_of
 from convloom.analysis.summary import Analysis, LayerFacts
 from convloom.graph import format_shape
-from convloom.wording import byte_size, counted, percent, printable
+from convloom.wording import byte_size, called, counted, percent, printable
 
 Row = Sequence[str]
 _GAP = "  "
@@ -72,11 +72,11 @@ def _main_row(layer: LayerFacts) -> Row:
 
 def _details(layer: LayerFacts, previous: str) -> Iterator[tuple[str, str]]:
     if layer.inputs != (previous,):
-        yield "reads", " and ".join(_shortened(name, 30) for name in layer.inputs)
+        yield "reads", " and ".join(_mentioned(name) for name in layer.inputs)
     for figure, text in layer.derivations.items():
         yield _FIGURES[figure], text
     if layer.shares_with:
-        yield "parameters", f"shared with {_shortened(layer.shares_with, 30)}, and counted there"
+        yield "parameters", f"shared with {_mentioned(layer.shares_with)}, and counted there"
 
 
 def _fields_and_bytes(layers: Sequence[LayerFacts], width: int) -> Iterator[Text]:
@@ -120,9 +120,9 @@ def _totals(analysis: Analysis, width: int) -> Iterator[Text]:
     for figure, shares in analysis.dominant.items():
         yield from _labelled(_FIGURES[figure], totals[figure], 14, width)
         if shares:
-            most = ", ".join(f"{_shortened(name, 30)} {percent(share)}" for name, share in shares)
+            most = ", ".join(f"{_mentioned(name)} {percent(share)}" for name, share in shares)
             yield from _labelled("  most in", most, 14, width, "dim")
-    fullest = f"{least}{peak}, at {_shortened(analysis.peak_layer, 30)}"
+    fullest = f"{least}{peak}, at {_mentioned(analysis.peak_layer)}"
     yield from _labelled("peak memory", fullest, 14, width)
     if unknown := analysis.not_counted:
         kinds = ", ".join(dict.fromkeys(layer.op for layer in unknown))
@@ -130,9 +130,7 @@ def _totals(analysis: Analysis, width: int) -> Iterator[Text]:
         yield from _labelled("not counted", text, 14, width, "yellow")
     for layer in analysis.layers:
         for note in layer.notes:
-            yield from _labelled(
-                "note", f"{_shortened(layer.name, 30)} {note}", 14, width, "yellow"
-            )
+            yield from _labelled("note", f"{_mentioned(layer.name)} {note}", 14, width, "yellow")
 
 
 def _both_sizes(values: int, int8_bytes: int) -> str:
@@ -147,22 +145,26 @@ def _labelled(label: str, text: str, indent: int, width: int, style: str = "") -
         label = ""
 
 
-def _shortened(name: str, width: int) -> str:
-    """Exporters give long paths for names, whose start and end both tell them apart."""
+def _mentioned(name: str) -> str:
+    return called(_shortened(name, 30, 1 / 3))
+
+
+def _shortened(name: str, width: int, head_share: float) -> str:
+    """Exporters give long paths for names. Keep some of the start, and the rest from the end."""
     name = printable(name)
+    if cell_len(name) > width and len(first := name.split(";")[0]) >= 8:
+        name = first  # TFLite lists every op that it has fused
     if cell_len(name) <= width:
         return name
-    if len(fused := name.split(";")[0]) >= 8:  # TFLite lists every op that it has fused
-        name = fused
-    keep = width
-    while cell_len(short := name if keep >= len(name) else _cut(name, keep)) > width:
-        keep -= 1
-    return short
+    head = round((width - 2) * head_share)
+    tail = set_cell_size(name[::-1], width - 2 - head)[::-1]
+    return f"{set_cell_size(name, head)}..{tail}"
 
 
-def _cut(name: str, width: int) -> str:
-    head = (width - 2) // 3
-    return f"{name[:head]}..{name[head + 2 - width :]}"
+def _distinct(names: Sequence[str], width: int) -> list[str]:
+    """The names, cut in the place that leaves most of them different."""
+    cuts = ([_shortened(name, width, share) for name in names] for share in (1 / 3, 2 / 3, 1, 0))
+    return max(cuts, key=lambda short: len(set(short)))
 
 
 def _table(header: Row, rows: Sequence[Row], width: int, left: int) -> Iterator[Text]:
@@ -170,8 +172,9 @@ def _table(header: Row, rows: Sequence[Row], width: int, left: int) -> Iterator[
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     widths[0] = min(widths[0], max(width - sum(widths[1:]) - len(_GAP) * len(widths[1:]), 10))
+    names = _distinct([row[0] for row in cells], widths[0])
     for number, row in enumerate(cells):
-        row[0] = _shortened(row[0], widths[0])
+        row[0] = names[number]
         spaces = [" " * (room - cell_len(cell)) for cell, room in zip(row, widths, strict=True)]
         padded = (
             cell + space if column < left else space + cell

@@ -26,7 +26,7 @@ def unread_cells(graph: Graph) -> Iterator[tuple[Node, str]]:
                 losses.append(_loss(read, noun))
         if losses:
             lost = " or ".join(losses)
-            yield users[0], f"never reads {lost} of its {format_shape(x.shape[1:])} input"
+            yield users[0], f"never reads {lost} of its {format_shape(x.shape)} input"
 
 
 def _read(slide: Slide, size: int) -> Array:

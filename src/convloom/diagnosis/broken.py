@@ -8,7 +8,7 @@ from convloom.diagnosis.history import described, trail
 from convloom.diagnosis.misfits import misfit
 from convloom.errors import ShapeError
 from convloom.graph import Graph, Input, Node, Op, in_order
-from convloom.wording import printable
+from convloom.wording import called, printable
 
 
 class BrokenNetError(ShapeError):
@@ -16,7 +16,7 @@ class BrokenNetError(ShapeError):
 
     def __init__(self, layer: str, operands: Sequence[Node], expects: str, *fixes: str) -> None:
         super().__init__()
-        self.layer = layer or "a layer"
+        self.layer = called(layer) or "a layer"
         self.operands = tuple(dict.fromkeys(node for node in operands if node.type.batched))
         self.expects = expects
         self.fixes = tuple(fix for fix in fixes if fix)

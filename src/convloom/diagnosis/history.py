@@ -10,7 +10,7 @@ from convloom.graph import Graph, Input, Node, Shape, TensorType, format_shape, 
 from convloom.graph.ops.movement import Reshape
 from convloom.graph.ops.resize import Resize
 from convloom.passes.layout import is_channels_last
-from convloom.wording import product
+from convloom.wording import called, product
 
 _LONGEST_TRAIL = 9
 _LARGEST_SIDE = 1 << 20
@@ -36,11 +36,11 @@ def unflattened(x: Node) -> Node:
 
 def described(x: Node) -> str:
     if x.type.rank != 1:
-        return f"{format_shape(x.shape)} from {x.label}"
+        return f"{format_shape(x.shape)} from {called(x.label)}"
     source = unflattened(x)
     if source is x:
-        return f"{x.type.size:,} values from {x.label}"
-    return f"{product(source.shape)} values, flattened from {source.label}"
+        return f"{x.type.size:,} values from {called(x.label)}"
+    return f"{product(source.shape)} values, flattened from {called(source.label)}"
 
 
 def trail(x: Node) -> str:
@@ -51,7 +51,7 @@ def trail(x: Node) -> str:
     ]
     if not changes:
         return ""
-    steps = [f"{node.label} gives {format_shape(node.shape)}" for node in changes]
+    steps = [f"{called(node.label)} gives {format_shape(node.shape)}" for node in changes]
     if len(steps) > _LONGEST_TRAIL:
         steps[1 : 2 - _LONGEST_TRAIL] = ["..."]
     return f"the input is {format_shape(path[0].shape)}, " + ", ".join(steps)

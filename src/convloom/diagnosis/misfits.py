@@ -11,7 +11,7 @@ from convloom.graph.ops.formula import Cellwise
 from convloom.graph.ops.movement import Concat, Reshape
 from convloom.graph.ops.normalization import BatchNorm
 from convloom.graph.ops.pooling import Pool
-from convloom.wording import counted, product
+from convloom.wording import called, counted, product
 
 Advice = Iterator[str]
 
@@ -70,7 +70,7 @@ def _mistaken_for(x: Node, wanted: int) -> str:
             kind = "picture" if node.type.rank == 3 else "signal"
             return f"; {wanted:,} is the flattened {kind}, {format_shape(node.shape)}"
     if earlier := [node for node in ancestors(x) if node.type.size == wanted]:
-        return f"; {wanted:,} is the size of {earlier[-1].label}, and later layers change it"
+        return f"; {wanted:,} is the size further back, at {called(earlier[-1].label)}"
     if source.type.rank < 2:
         return ""
     channels, *sides = source.shape
@@ -175,7 +175,7 @@ def unequal_branches(main: Node, skip: Node) -> Advice:
     if all(-(-before // stride) == after for before, after in pairs):
         strided = f", stride={stride}" * (stride > 1)
         yield (
-            f"bring {skip.label} to {format_shape(main.shape)} with a convolution of kernel 1: "
+            f"bring {called(skip.label)} to {format_shape(main.shape)} with a kernel of 1: "
             f"residual(..., skip=conv({main.shape[0]}, 1{strided}))"
         )
     else:

@@ -1,6 +1,7 @@
 """Give values to the constants that have none. Those that have values keep them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -38,11 +39,12 @@ def initialised(graph: Graph, seed: int = 0) -> Graph:
     return graph.with_values(values) if values else graph
 
 
-def seeded(graph: Graph, seed: int = 0) -> Graph:
+def seeded(graph: Graph, seed: int = 0, inputs: Sequence[Array] = ()) -> Graph:
     """A stand-in for a trained net: for inputs of unit scale, every layer's output is of it too.
 
     Biases and statistics are all different, so that a back end that drops one is found out.
-    Noise runs through the net once, and each layer's weights are scaled by what comes out.
+    Noise, or else `inputs`, runs through the net once, and each layer's weights are scaled by what
+    comes out.
     """
     random = np.random.default_rng(seed)
     values = {node: _drawn(random, node, role) for node, role in _empty_constants(graph).items()}
@@ -52,6 +54,7 @@ def seeded(graph: Graph, seed: int = 0) -> Graph:
     work = sum(node.op.macs(node) + node.type.size for node in graph.nodes if node.type.batched)
     samples = min(max(20_000_000 // work, 1), 16)
     known = {x: random.standard_normal((samples, *x.shape), np.float32) for x in graph.inputs}
+    known |= {x: batch.astype(np.float32) for x, batch in zip(graph.inputs, inputs, strict=False)}
     known |= values
     for node in graph.nodes:
         if node in known:

@@ -1,0 +1,125 @@
+"""Fill in the template, and hand the page to a file or a notebook."""
+
+import html
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from convloom.analysis import Analysis, LayerFacts, analyse
+from convloom.analysis.operations import CellByCell, sources, stated_window, window_of
+from convloom.data import Dataset, fit
+from convloom.diagnosis import BrokenNetError
+from convloom.errors import ConvloomError
+from convloom.files import PathLike, write_atomically
+from convloom.graph import format_shape
+from convloom.graph.ops.integer import is_quantized
+from convloom.graph.ops.reduction import Reduce
+from convloom.model import Model
+from convloom.page.diagram import ROW_HEIGHT, draw
+from convloom.page.samples import run_samples
+from convloom.page.tensors import describe_tensors, overview_rows, shape_text
+from convloom.page.views import plan_views
+from convloom.passes.initialise import seeded
+from convloom.wording import byte_size, called, percent
+
+_SIGNATURE = b'<meta name="generator" content="convloom">'
+_SCRIPTS = ("values.js", "plots.js", "arithmetic.js", "inspector.js", "main.js")
+
+
+def render(
+    model: Model, analysis: Analysis, data: Dataset | None, fault: BrokenNetError | None
+) -> str:
+    notes: list[str] = []
+    samples: list[dict[str, Any]] = []
+    if data is not None:
+        data = fit(data, model)
+        if not model.graph.has_values:
+            notes.append("This net is untrained, so its filters are random.")
+            model = replace(model, graph=seeded(model.graph, inputs=[data.test.take(slice(1))]))
+            analysis = analyse(model.graph)
+    views = plan_views(analysis)
+    if data is not None:
+        samples, remarks = run_samples(model, data, views)
+        notes += remarks
+
+    sections = []
+    if is_quantized(model.graph) and not fault:
+        from convloom.page.int8 import int8_sections
+
+        sections = int8_sections(model)
+
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "bytes": byte_size,
+        "called": called,
+        "count": "{:,}".format,
+        "family": _family,
+        "output": shape_text,
+        "percent": percent,
+        "shape": format_shape,
+    }
+    net = {
+        "tensors": describe_tensors(analysis, views),
+        "overview": overview_rows(views, model.graph.outputs),
+        "samples": samples,
+    }
+    return environment.from_string(_asset("page.html")).render(
+        model=model,
+        analysis=analysis,
+        fault=fault,
+        notes=notes,
+        sections=sections,
+        data_name=data and Path(data.name).name,  # a page is passed around, and a path is private
+        preparation=data.notes if data else (),
+        diagram=draw(list(views)),
+        row_height=ROW_HEIGHT,
+        net=net,
+        style=_asset("page.css"),
+        script="\n".join(map(_asset, _SCRIPTS)),
+    )
+
+
+def save(path: PathLike, page: Callable[[], str]) -> None:
+    """Write `page()`. An earlier page is replaced, and any other file is left alone."""
+    path = Path(path)
+    if path.is_dir():
+        raise ConvloomError(f"{path} is a folder; name a file, such as {path / 'net.html'}")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if _SIGNATURE not in file.read(1000):
+                raise ConvloomError(
+                    f"{path} exists and is not a convloom page; choose another name, or delete it"
+                )
+    write_atomically(path, page().encode(errors="replace"))
+
+
+def framed(page: str) -> str:
+    """The page in a frame of its own, apart from a notebook's styles and scripts."""
+    return (
+        '<iframe title="The net, explained" sandbox="allow-scripts" '
+        f'style="width: 100%; height: 860px; border: 0" srcdoc="{html.escape(page)}"></iframe>'
+    )
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath("assets", name).read_text("utf-8")
+
+
+def _family(layer: LayerFacts) -> str:
+    """The layer's colour in the diagram."""
+    node = layer.node
+    if not layer.is_counted:
+        return "unknown"
+    if layer.macs:
+        return "conv" if stated_window(node) else "dense"
+    if window_of(node) or isinstance(node.op, Reduce):
+        return "pool"
+    if len(sources(node)) > 1:
+        return "join"
+    return "cellwise" if isinstance(node.op, CellByCell) else "shape"

@@ -1,0 +1,85 @@
+"""See any tensor as a stack of maps, and decide how many of them the page has room for."""
+
+import bisect
+import math
+from dataclasses import dataclass, replace
+
+from convloom.analysis import Analysis
+from convloom.analysis.fields import Field
+from convloom.graph import Array, Node
+
+# A sample is cut down to about this many values, so that several fit in one page.
+_VALUES_PER_SAMPLE = 1_100_000
+# A small map counts as this many cells, so that small maps get more channels than large ones.
+_SMALL_MAP = 256
+_MOST_CHANNELS = 4096
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor with its axes put in `order` and grouped as channels, rows and columns.
+
+    A signal has one row, and a vector one cell per channel. The page holds `shown` channels.
+    """
+
+    order: tuple[int, ...]
+    plane_axes: tuple[int, ...]
+    channels: int
+    height: int
+    width: int
+    shown: int
+
+    @property
+    def cells(self) -> int:
+        return self.height * self.width
+
+    def maps(self, sample: Array) -> Array:
+        return sample.transpose(self.order).reshape(-1, self.height, self.width)[: self.shown]
+
+    def direction(self, axis: int | None) -> str | None:
+        """Which way one of the tensor's axes runs on a map."""
+        if axis not in self.plane_axes:
+            return None
+        return "column" if axis == self.plane_axes[-1] else "row"
+
+
+def plan_views(analysis: Analysis) -> dict[Node, View]:
+    """A view of each input and layer. Inputs and outputs are whole; the rest share the room."""
+    graph = analysis.graph
+    fields = {x: analysis.fields[x] for x in graph.inputs}
+    fields |= {layer.node: layer.local_field for layer in analysis.layers}
+    whole = {node: _view(node, field) for node, field in fields.items()}
+    ends = {*graph.inputs, *(y for y in graph.outputs if y in whole and whole[y].cells == 1)}
+
+    def cut(quota: int) -> dict[Node, View]:
+        return {
+            node: view if node in ends else replace(view, shown=_share(view, quota))
+            for node, view in whole.items()
+        }
+
+    too_many = bisect.bisect(
+        range(_MOST_CHANNELS), _VALUES_PER_SAMPLE, 1, key=lambda quota: values_shown(cut(quota))
+    )
+    return cut(max(too_many - 1, 1))
+
+
+def values_shown(views: dict[Node, View]) -> int:
+    return sum(view.shown * view.cells for view in views.values())
+
+
+def _share(view: View, quota: int) -> int:
+    return min(view.channels, max(quota, quota * _SMALL_MAP // view.cells))
+
+
+def _view(node: Node, field: Field | None) -> View:
+    shape = node.shape
+    plane = tuple(range(1, len(shape))[-2:])
+    spatial = tuple(sorted({reach.axis for reach in field or () if reach.axis is not None}))
+    if spatial and (0 in spatial or len(shape) > 3):  # channels last, or split into several axes
+        plane = spatial[-2:]
+    elif len(shape) == 2 and not spatial and shape[0] > shape[1] > 1:  # a list, such as of boxes
+        plane = (0,)
+    others = tuple(axis for axis in range(len(shape)) if axis not in plane)
+    height, width = (1, 1, *(shape[axis] for axis in plane))[-2:]
+    channels = math.prod(shape[axis] for axis in others)
+    return View((*others, *plane), plane, channels, height, width, channels)
