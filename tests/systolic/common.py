@@ -13,8 +13,9 @@ from convloom.quantization import quantize_graph
 from tests.quantization.common import net, noise
 
 
-def deployed(graph):
-    return Deployment.of(Model(quantize_graph(graph, noise(graph, 8))))
+def deployed(graph, samples=None):
+    samples = noise(graph, 8) if samples is None else samples
+    return Deployment.of(Model(quantize_graph(graph, samples)))
 
 
 def random_codes(deployment, samples=2):

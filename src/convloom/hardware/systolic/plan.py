@@ -9,7 +9,7 @@ from rich.text import Text
 
 from convloom.graph import Graph, Shape
 from convloom.graph.types import format_shape
-from convloom.hardware.systolic.commands import COMMAND_BYTES, Store
+from convloom.hardware.systolic.commands import COMMAND_BYTES, Finish, Multiply, Store
 from convloom.hardware.systolic.design import LANES, Design
 from convloom.hardware.systolic.image import MemoryMap
 from convloom.hardware.systolic.lowering import Lowered, lower
@@ -21,7 +21,7 @@ from convloom.wording import byte_size, percent, printable
 
 @dataclass(frozen=True)
 class LayerCost:
-    """Layers overlap, so `cycles` run from the end of the one before to the end of this one."""
+    """Layers overlap, so `cycles` count from the array's last product for the layer before."""
 
     name: str
     kind: str
@@ -117,7 +117,8 @@ def plan_systolic(core: Graph, design: Design) -> SystolicPlan:
     ends, read, written = ([0] * max(count, 1) for _ in range(3))
     times = end_times(program.commands, design)
     for command, layer, end in zip(program.commands, program.owners, times, strict=True):
-        ends[layer] = max(ends[layer], round(end))
+        if isinstance(command, Multiply | Finish):
+            ends[layer] = round(end)
         read[layer] += COMMAND_BYTES
         (written if isinstance(command, Store) else read)[layer] += command.region.cells * LANES
     costs = tuple(

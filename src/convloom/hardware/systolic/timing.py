@@ -137,7 +137,7 @@ class _Clock:
         self.free_tiles.append(end)
         if multiply.completes_sums:
             self.free_sums.popleft()
-            self.summed.append(end + design.rows + design.columns + 1)
+            self.summed.append(end + design.rows + design.columns + 2)
         return end
 
     def _store(self, store: Store) -> float:

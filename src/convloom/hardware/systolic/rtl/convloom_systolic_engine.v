@@ -85,7 +85,8 @@ module convloom_systolic_engine #(
     .clk(clk), .rst(1'b0), .enable(1'b1),
     .in({adds, clears, sum_address}), .out({adds_below, clears_below, address_below})
   );
-  convloom_delay #(.CYCLES(ROWS + COLUMNS + 2)) to_storer (
+  // By the storer's first read, the last column has just written the job's last sum.
+  convloom_delay #(.CYCLES(ROWS + COLUMNS + 3)) to_storer (
     .clk(clk), .rst(rst), .enable(1'b1), .in(ends_job), .out(job_is_summed)
   );
 
