@@ -7,6 +7,7 @@ from convloom.graph import Node, Window
 from convloom.graph.ops.convolution import Conv, ConvInputGradient, ConvWeightGradient
 from convloom.graph.ops.formula import Cellwise
 from convloom.graph.ops.lowered import ExactConv, Lookup, Total, is_per_item
+from convloom.graph.ops.movement import Scatter
 from convloom.graph.ops.pooling import Pool
 from convloom.graph.ops.reduction import BatchSum, Reduce
 from convloom.graph.ops.tiles import FromTiles, ToTiles
@@ -25,6 +26,7 @@ class Machine:
     target: Target
     samples: int
     items: int = 1
+    training: bool = False
 
     def vectors(self, node: Node) -> float:
         if self.samples > 1 and node.type.batched:
@@ -45,7 +47,8 @@ class Machine:
                 )
                 cells = tiles.shape[0] // image.shape[0]
                 grid = math.prod(tiles.shape[-2:]) / math.prod(image.shape[-2:])
-                return self.vectors(image) * grid * cells * (1.2 + cells / 24)
+                per_cell = 1.9 + cells / 20 if isinstance(op, ToTiles) else 1.2 + cells / 30
+                return self.vectors(image) * grid * cells * per_cell
             case BatchSum() | Total():
                 return self.vectors(node.inputs[0]) * self.items
             case Reduce():
@@ -54,6 +57,8 @@ class Machine:
                 return self.vectors(node) * op.window.taps / 2
             case Cellwise():
                 return self.vectors(node) / 2
+            case Scatter():
+                return self.vectors(node) * 4
             case Lookup():
                 return node.type.size * self.samples
         return self.vectors(node)

@@ -23,20 +23,15 @@ from convloom.graph.ops.integer import (
     Table,
     quantization_of,
 )
-from convloom.graph.ops.lowered import Copy, ExactConv, Lookup, Requantize
+from convloom.graph.ops.lowered import Copy, ExactConv, Lookup, Requantize, largest_sum
 from convloom.graph.ops.movement import Pad, per_channel
 from convloom.graph.ops.pooling import SumPool
-from convloom.graph.reference import evaluate_known
 from convloom.graph.rounding import TOP_CODE
 from convloom.graph.types import Array
 
 
 def needs_integers(node: Node) -> bool:
-    if not isinstance(node.op, IntConv):
-        return False
-    weight, bias = (evaluate_known(source) for source in node.inputs[1:3])
-    reach = np.abs(weight.reshape(len(weight), -1).astype(np.int16)).sum(1, dtype=np.int64)
-    return bool((reach * TOP_CODE + np.abs(bias.astype(np.int64))).max() >= 1 << 24)
+    return isinstance(node.op, IntConv) and largest_sum(node) >= 1 << 24
 
 
 def centred(graph: Graph, *, prefer_pairs: bool) -> Graph:

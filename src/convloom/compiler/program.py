@@ -39,9 +39,8 @@ class Program:
     """The graph's inputs and outputs have no place: the caller passes their addresses."""
 
     def __init__(self, graph: Graph, machine: Machine) -> None:
-        self.machine, self.graph = machine, lowered(graph, machine)
-        steps = Steps(self.graph, machine)
-        self.layouts = steps.layouts
+        steps = Steps(lowered(graph, machine), machine)
+        self.machine, self.graph, self.layouts = machine, steps.graph, steps.layouts
         self.stages = in_stages(steps.in_order(), steps.owner)
         self.places: dict[Node | Table, Place] = {}
         self.sizes = dict.fromkeys(Space, 0)

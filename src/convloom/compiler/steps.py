@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from convloom.compiler.costs import Machine
 from convloom.compiler.fusion import Fusion
+from convloom.compiler.levels import earliest_level, recomputed
 from convloom.compiler.lowering import known_nodes
 from convloom.graph import Graph, Node, in_order
 from convloom.graph.ops.lowered import is_per_item
@@ -40,6 +41,7 @@ class Steps:
     """A Concat has no step: its inputs are regions of its buffer, and it is their `owner`."""
 
     def __init__(self, graph: Graph, machine: Machine) -> None:
+        graph, self._delayed = recomputed(graph)
         self.graph, self.machine = graph, machine
         self.known = known_nodes(graph)
         self.groups = Fusion(graph, self.known).groups
@@ -81,18 +83,25 @@ class Steps:
         return [x for member in members for x in reversed(member.inputs) if x not in group.members]
 
     def in_order(self) -> list[Step]:
-        """Levels alternate: even ones work on the whole batch at once, odd ones item by item."""
         levels: dict[Node, int] = {}
         steps = []
         for node in in_order(self.graph.outputs, sources=self._sources):
-            levels[node] = max((levels[source] for source in self._sources(node)), default=0)
+            before = [self._delayed.get(node, 0), *(levels[x] for x in self._sources(node))]
+            levels[node] = max(before)
             if node in self.groups and node is self.groups[node].outputs[0]:
-                levels[node] += levels[node] % 2 != is_per_item(node)
+                levels[node] = earliest_level(node, before)
                 steps.append(self._step(self.groups[node], levels[node]))
         return sorted(steps, key=lambda step: step.level)
 
     def _step(self, group: Group, level: int) -> Step:
-        scope = Scope(group, self.machine.target, self.machine.samples, self.layouts, self.known)
+        scope = Scope(
+            group,
+            self.machine.target,
+            self.machine.samples,
+            self.machine.items,
+            self.layouts,
+            self.known,
+        )
         emit(scope)
         named = sorted(group.members, key=lambda node: (not node.name, node is not group.anchor))
         return Step(

@@ -181,7 +181,9 @@ def _taps(op: Pool, node: Node, point: Point, cells: Cells) -> Iterator[tuple[In
             for at, offset, slide in zip(point[1:], tap, window.slides, strict=True)
         ]
         reader = cells if unrolled else cells.inner()
-        if isinstance(op, MaxPool) and max(window.dilation) == 1:  # the edge is in the window too
+        if not window.is_padded:
+            value = reader.read(x, (point[0], *sources))
+        elif isinstance(op, MaxPool) and max(window.dilation) == 1:  # the edge is in the window too
             value = reader.read(x, (point[0], *map(Index.clamped, sources, x.shape[1:])))
         else:
             outside = 0 if isinstance(op, SumPool) else -math.inf

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from convloom.graph import Node, planar_shape
 from convloom.graph.ops.convolution import Conv
@@ -56,41 +57,69 @@ class Convolution:
             if weight in scope.known and isinstance(node.op, Conv)
             else StoredWeights(scope, node)
         )
+        self.sweeps = sweeps(node)
+        heights = [len(down.outputs) // self.pool[0] for down in self.sweeps[0]]
+        whole = all(height % self.tile.rows == 0 for height in heights)
+        self.rows = (self.tile.rows if whole else 1) * self.pool[0]
+        self.bands = heights[0] * self.pool[0] // self.rows
+        self.order = self._order()
+
+    def _order(self) -> Literal["channels", "rows", "tiles"]:
+        """What a tile of weights serves before the next: every position, a row, or one tile."""
+        weights, cache = 4 * self.node.inputs[1].type.size, self.scope.target.cache_bytes
+        cells = 4 * (self.x.type.size + self.node.type.size) * self.scope.samples
+        if weights > max(cells, cache // 4) or self.node.type.size == self.node.shape[0]:
+            return "channels"
+        return "rows" if weights > cache // 32 and self.scope.samples == 1 else "tiles"
 
     def emit(self) -> None:
-        """The larger operand is walked once, in the outer loop; the other is reread from cache."""
-        weights = self.node.inputs[1].type.size
-        cells = (self.x.type.size + self.node.type.size) * self.scope.samples
-        heavy = weights > max(cells, self.scope.target.cache_bytes // 16)
-        if heavy or self.node.type.size == self.node.shape[0]:
-            for channel in self._channel_tiles(shared=True):
-                for rows, columns in self._position_tiles(shared=False):
-                    self._emit_tile(*channel, rows, columns)
-        else:
-            for rows, columns in self._position_tiles(shared=True):
-                for channel in self._channel_tiles(shared=False):
-                    self._emit_tile(*channel, rows, columns)
+        for channel, rows, columns in self._tiles():
+            self._emit_tile(*channel, rows, columns)
 
-    def _channel_tiles(self, *, shared: bool) -> Iterator[tuple[Index, Index, int]]:
+    def _tiles(self) -> Iterator[tuple[tuple[Index, Index, int], Strip, Strip]]:
+        """The larger operand is walked once, by the outer loop. The other is reread from cache."""
+        if self.order == "channels":
+            for channel in self._channels(shared=True):
+                for band in self._bands(shared=False):
+                    yield from ((channel, *strips) for strips in self._strips(band, shared=False))
+            return
+        by_columns = self.bands == 1 and all(len(axis) == 1 for axis in self.sweeps)
+        for band in self._bands(shared=not by_columns):
+            if self.order == "rows" and not by_columns:
+                for channel in self._channels(shared=False):
+                    yield from ((channel, *strips) for strips in self._strips(band, shared=False))
+            else:
+                for strips in self._strips(band, shared=by_columns):
+                    yield from ((channel, *strips) for channel in self._channels(shared=False))
+
+    def _channels(self, *, shared: bool) -> Iterator[tuple[Index, Index, int]]:
         grouped = self.channels.groups > 1
         with self.scope.loop(self.channels.groups, shared=shared and grouped) as group:
             for start, size in self.scope.tiles(self.channel_runs, shared=shared and not grouped):
                 yield group, start, size
 
-    def _position_tiles(self, *, shared: bool) -> Iterator[tuple[Strip, Strip]]:
-        scope, (downs, acrosses) = self.scope, sweeps(self.node)
-        rows = self.tile.rows * self.pool[0]
-        if any(len(down.outputs) // self.pool[0] % self.tile.rows for down in downs):
-            rows = self.pool[0]
-        bands = len(downs[0].outputs) // rows
-        by_columns = shared and bands == len(downs) == len(acrosses) == 1
-        with scope.loop(bands, shared=shared and not by_columns) as band:
-            for down, across in itertools.product(downs, acrosses):
-                width = len(across.outputs) // self.pool[1]
-                with scope.k.when(*(band * rows).inside(len(down.outputs))):
-                    for x, count in scope.tiles(runs(width, self.tile.columns), shared=by_columns):
-                        columns = Strip(across, x * self.pool[1], count * self.pool[1])
-                        yield Strip(down, band * rows, rows), columns
+    def _bands(self, *, shared: bool) -> Iterator[Index]:
+        with self.scope.loop(self.bands, shared=shared) as band:
+            yield band * self.rows
+
+    def _strips(self, top: Index, *, shared: bool) -> Iterator[tuple[Strip, Strip]]:
+        for down, across in itertools.product(*self.sweeps):
+            widths = runs(len(across.outputs) // self.pool[1], self.tile.columns)
+            with self.scope.k.when(*top.inside(len(down.outputs))):
+                for x, count in self.scope.tiles(widths, shared=shared):
+                    columns = Strip(across, x * self.pool[1], count * self.pool[1])
+                    yield Strip(down, top, self.rows), columns
+
+    def _share(self, rows: Strip, columns: Strip) -> tuple[Index, int, int]:
+        """Of the positions that use a tile's weights in one visit: those done, its own, and all."""
+        width, own = len(columns.sweep.outputs), rows.count * columns.count
+        if self.order == "channels":
+            return (
+                rows.first * width + columns.first * rows.count,
+                own,
+                len(rows.sweep.outputs) * width,
+            )
+        return columns.first * rows.count, own, rows.count * width
 
     def _input(self, *point: Index) -> Pointer:
         rank = self.x.type.rank
@@ -122,6 +151,8 @@ class Convolution:
             if channels.depthwise:
                 own = zip(outputs, weights, strict=True)
                 return [(w, x) for o, w in own for x in inputs(o, u, v)]
+            if self.order != "tiles":
+                self.weights.prefetch(group, start, size, u, v, c, *self._share(rows, columns))
             shared = inputs(group * channels.inputs + c * (1 + channels.paired), u, v)
             return [(w, x) for w in weights for x in shared]
 

@@ -58,6 +58,7 @@ class Scope:
     group: Group
     target: Target
     samples: int  # in the lanes: 1, or all of them
+    items: int  # in a usual batch
     layouts: Mapping[Node, Layout]
     known: frozenset[Node]
     k: Kernel = field(default_factory=Kernel)

@@ -14,6 +14,7 @@ from convloom.kernels.scope import Count, Scope
 from convloom.kernels.values import where
 
 Range = tuple[Index, int]
+_NEAREST_CACHE = 20 * 1024
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,22 @@ class WeightGradient:
         outputs, *others = self._runs(self.tile)
         with scope.loop(self.groups, shared=grouped) as group:
             for rows in scope.tiles(runs(self.height, block)):
-                for o in scope.tiles(outputs, shared=not grouped):
+                for first, count in scope.tiles(
+                    self._bundles(outputs, rows[1]), shared=not grouped
+                ):
                     for ky in scope.tiles(others[1]):
                         for kx in scope.tiles(others[2]):
                             for c in scope.tiles(others[0]):
-                                self._emit_tile(group, rows, o, c, ky, kx)
+                                for o, n in scope.tiles(runs(count, self.tile.outputs)):
+                                    self._emit_tile(group, rows, (first + o, n), c, ky, kx)
+
+    def _bundles(self, tiles: list[tuple[int, int]], rows: int) -> list[tuple[int, int]]:
+        """Runs of as many outputs as keep their gradients in the nearest cache."""
+        depth = rows * self.width * (1 if is_per_item(self.node) else self.scope.items)
+        fitting = _NEAREST_CACHE // (4 * self.scope.samples * depth * self.tile.outputs)
+        (count, size), *rest = tiles
+        together = max(n for n in range(1, max(1, min(fitting, 4)) + 1) if count % n == 0)
+        return [(count // together, size * together), *rest]
 
     def _emit_tile(self, group: Index, rows: Range, outputs: Range, *weights: Range) -> None:
         scope, k, spatial = self.scope, self.scope.k, 3 - self.x.type.rank

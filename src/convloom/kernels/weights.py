@@ -39,6 +39,20 @@ class StoredWeights:
         ]
         return [address(self.scope, weight, (*cell, *tap)) for cell in cells]
 
+    def prefetch(
+        self,
+        group: Index,
+        start: Index,
+        size: int,
+        ky: Index,
+        kx: Index,
+        c: Index,
+        done: Index,
+        own: int,
+        positions: int,
+    ) -> None:
+        pass
+
 
 class PackedWeights(StoredWeights):
     """Known weights, tile after tile in the order of use, each padded to whole vectors."""
@@ -78,3 +92,24 @@ class PackedWeights(StoredWeights):
         step = (ky * self.width + kx) * self.channels.depth + c
         tile = self.base + (group * sum(self.sizes) + start) * self.steps
         return [tile + step * round_up(size, self.scope.lanes) + o for o in self.vectors(size)]
+
+    def prefetch(
+        self,
+        group: Index,
+        start: Index,
+        size: int,
+        ky: Index,
+        kx: Index,
+        c: Index,
+        done: Index,
+        own: int,
+        positions: int,
+    ) -> None:
+        """Fetch the next tile of weights at an even pace while this one is used."""
+        width = round_up(size, self.scope.lanes)
+        step = (ky * self.width + kx) * self.channels.depth + c
+        following = self.base + (group * sum(self.sizes) + start + width) * self.steps
+        pace = -(-width * own // positions)
+        for line in range(0, pace, 16):
+            ahead = done * (width * self.steps // positions) + step * pace + line
+            self.scope.k.effect("prefetch", following + ahead)

@@ -23,21 +23,25 @@ from convloom.training.step_graph import StepGraphs, update_graph
 class _Flat:
     """Tensors one after another, each laid out as the kernels want it. The gaps stay zero."""
 
-    def __init__(
-        self, nodes: Mapping[str, Node], values: State | None = None, suffix: str = ""
-    ) -> None:
-        layouts = [packed(node.type) for node in nodes.values()]
+    def __init__(self, nodes: Mapping[str, Node], graphs: StepGraphs, suffix: str = "") -> None:
+        layouts = [packed(graphs.variables[node].type) for node in nodes.values()]
         *starts, size = itertools.accumulate((layout.bytes for layout in layouts), initial=0)
         memory = zeroed(size)
         self.vector = memory[:size].view(np.float32)
         self.address = address(memory)
         self.addresses = [self.address + start for start in starts]
-        self.tensors = {
-            name + suffix: layout.view(memory[start:])
-            for name, layout, start in zip(nodes, layouts, starts, strict=True)
+        self._tensors = {
+            name + suffix: (layout.view(memory[start:]), node.shape)
+            for (name, node), layout, start in zip(nodes.items(), layouts, starts, strict=True)
         }
-        for name, tensor in self.tensors.items() if values else ():
-            tensor[...] = (values or {})[name]
+
+    def filled(self, values: State) -> "_Flat":
+        for name, (tensor, _) in self._tensors.items():
+            tensor[...] = values[name].reshape(tensor.shape)
+        return self
+
+    def values(self) -> State:
+        return {name: t.copy().reshape(shape) for name, (t, shape) in self._tensors.items()}
 
 
 class NativeEngine:
@@ -49,11 +53,14 @@ class NativeEngine:
         target = target or host().target
         self.task, self._graphs = task, StepGraphs(task)
         self._width = round_up(task.batch, target.lanes)
-        self._machine = Machine(target, target.lanes, self._width // target.lanes)
-        self._parameters = _Flat(task.parameters, state)
-        self._statistics = _Flat(task.statistics, state)
-        self._moments = [_Flat(task.parameters, state, f".{name}") for name in task.recipe.moments]
-        self._gradient = _Flat(task.parameters)
+        self._machine = Machine(target, target.lanes, self._width // target.lanes, training=True)
+        self._parameters = _Flat(task.parameters, self._graphs).filled(state)
+        self._statistics = _Flat(task.statistics, self._graphs).filled(state)
+        self._moments = [
+            _Flat(task.parameters, self._graphs, f".{name}").filled(state)
+            for name in task.recipe.moments
+        ]
+        self._gradient = _Flat(task.parameters, self._graphs)
         self._variables = self._parameters.addresses + self._statistics.addresses
         self._staged = np.empty((self._width, *task.graph.inputs[0].shape), task.sample_type)
 
@@ -70,9 +77,11 @@ class NativeEngine:
 
     @cached_property
     def _update(self) -> Executable:
-        decays = _Flat(self.task.parameters)
-        for name, node in self.task.parameters.items():
-            decays.tensors[name][...] = isinstance(node.op, Constant) and node.op.role == "weight"
+        flags = {
+            name: np.full(node.shape, isinstance(node.op, Constant) and node.op.role == "weight")
+            for name, node in self.task.parameters.items()
+        }
+        decays = _Flat(self.task.parameters, self._graphs).filled(flags)
         return self._compiled(update_graph(self.task.recipe, decays.vector))
 
     def train(self, block: Block) -> Array:
@@ -133,4 +142,4 @@ class NativeEngine:
 
     def state(self) -> State:
         flats = self._parameters, self._statistics, *self._moments
-        return {name: tensor.copy() for flat in flats for name, tensor in flat.tensors.items()}
+        return {name: value for flat in flats for name, value in flat.values().items()}

@@ -8,7 +8,7 @@ from convloom.graph.expr import Expr, maximum, sqrt
 from convloom.graph.ops.elementwise import Identity, Mul
 from convloom.graph.ops.formula import Cellwise, compute
 from convloom.graph.ops.loss import BinaryCrossEntropy, SoftmaxCrossEntropy
-from convloom.graph.ops.movement import per_channel, reshaped
+from convloom.graph.ops.movement import Reshape, per_channel, reshaped
 from convloom.graph.ops.noise import DropMask
 from convloom.graph.ops.normalization import BatchNorm, Dropout
 from convloom.graph.ops.reduction import BatchSum, Reduce
@@ -71,7 +71,13 @@ class StepGraphs:
         self._samples = Input(replace(task.graph.inputs[0].type, dtype=task.sample_type))()
         self._key, self._share, self._count = _per_sample("int32"), _per_sample(), _variable()
         changing = (*task.parameters.values(), *task.statistics.values())
-        self._variables = {node: _variable(node.shape) for node in changing}
+        shaped = shaped_for_kernels(task.graph)
+        readers = {node: shaped.only_user(node) or node for node in changing}
+        # Each is stored in the shape that its kernel reads.
+        self.variables = {
+            node: _variable(reader.shape if isinstance(reader.op, Reshape) else node.shape)
+            for node, reader in readers.items()
+        }
 
     def logits(self) -> Graph:
         """From (samples, *parameters, *statistics), with running statistics and no dropout."""
@@ -79,17 +85,17 @@ class StepGraphs:
         return pooled_early(expanded(shaped_for_kernels(graph)))
 
     def _inputs(self, *batch: Node) -> tuple[Node, ...]:
-        return self._samples, *batch, *self._variables.values()
+        return self._samples, *batch, *self.variables.values()
 
     def gradients(self) -> Graph:
         task, label, weight = self._task, _per_sample("int32"), _per_sample()
         inputs = self._inputs(label, self._key, weight, self._share, self._count)
-        running = {node: self._variables[node] for node in task.statistics.values()}
+        running = {node: self.variables[node] for node in task.statistics.values()}
         forward = Graph(inputs, (self._forward(running), *running.values()))
         logits, *statistics = pooled_early(expanded(shaped_for_kernels(forward))).outputs
         kind = BinaryCrossEntropy if logits.shape == (1,) else SoftmaxCrossEntropy
         loss = kind(task.recipe.label_smoothing)(logits, label, name="loss")
-        parameters = [self._variables[node] for node in task.parameters.values()]
+        parameters = [self.variables[node] for node in task.parameters.values()]
         # The last layer's come first, as they are ready first.
         backward = gradients(loss, weight, parameters)
         return Graph(inputs, (loss, *backward[::-1], *statistics))
@@ -106,7 +112,7 @@ class StepGraphs:
                 return Mul()(*inputs, mask(self._key))
             if running is not None and node in task.live_norms:
                 return self._normalized(node, inputs, running)
-            return self._variables.get(node)
+            return reshaped(self.variables[node], node.shape) if node in self.variables else None
 
         return rewritten(task.graph.outputs, rule)[task.graph.outputs[0]]
 

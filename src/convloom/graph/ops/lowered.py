@@ -8,6 +8,8 @@ from convloom.graph.expr import Expr, clamp, rint
 from convloom.graph.node import Node, Op
 from convloom.graph.ops.convolution import Conv, ConvWeightGradient
 from convloom.graph.ops.formula import Cellwise
+from convloom.graph.reference import evaluate_known
+from convloom.graph.rounding import TOP_CODE
 from convloom.graph.types import Array, DType, TensorType
 
 
@@ -37,6 +39,13 @@ class ExactConv(Conv):
 
     def expand(self, node: Node) -> Node | None:
         return None
+
+
+def largest_sum(node: Node) -> int:
+    """A bound on every partial sum of an integer convolution, whatever codes it is given."""
+    weight, bias = (evaluate_known(source) for source in node.inputs[1:3])
+    reach = np.abs(weight.reshape(len(weight), -1), dtype=np.int16).sum(1, dtype=np.int64)
+    return int((reach * TOP_CODE + np.abs(bias, dtype=np.int64)).max())
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,12 @@ class Reshape(Op):
     def evaluate(self, *inputs: Array) -> Array:
         return inputs[0].reshape(len(inputs[0]), *self.shape)
 
+    def expand(self, node: Node) -> Node | None:
+        (x,) = node.inputs
+        if isinstance(x.op, Reshape):
+            return reshaped(x.inputs[0], self.shape)
+        return x if x.shape == self.shape else None
+
     def gradient(self, node: Node, grad: Node) -> tuple[Node | None, ...]:
         return (reshaped(grad, node.inputs[0].shape),)
 

@@ -1,0 +1,66 @@
+"""The matrices of Winograd's convolution along one axis: y = A' [(G w) * (B' x)].
+
+They evaluate polynomials at n points, of which the last is infinity, and interpolate the product.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, reduce
+
+import numpy as np
+
+from convloom.graph.ops.tiles import Matrix
+
+# Each is used with its negative, after 0. Near-reciprocals round several times better than 1 and
+# 2, and more than eight cells would round too badly.
+_POINTS = {4: ("1",), 6: ("3/4", "3/2"), 8: ("1", "2", "1/2")}
+CELLS = tuple(_POINTS)
+
+
+@dataclass(frozen=True)
+class Transform:
+    inputs: Matrix  # B'
+    weights: Matrix  # G
+    results: Matrix  # A'
+
+    @property
+    def cells(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.results)
+
+
+IDENTITY = Transform(((1.0,),), ((1.0,),), ((1.0,),))
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    return tuple(zip(*matrix, strict=True))
+
+
+@cache
+def transform(taps: int, cells: int, gain: int = 1) -> Transform:
+    """It gives cells - taps + 1 outputs, multiplied by `gain`."""
+    points = [Fraction(0), *(sign * Fraction(p) for p in _POINTS[cells] for sign in (1, -1))]
+    others = [[q for q in points if q != p] for p in points]
+
+    def vanishing_at(roots: list[Fraction]) -> tuple[float, ...]:
+        factors = (np.array([-float(root), 1]) for root in roots)
+        return (*reduce(np.convolve, factors).tolist(), 0.0)[:cells]
+
+    def powers(count: int, scales: list[Fraction], last: int) -> Matrix:
+        pairs = zip(points, scales, strict=True)
+        finite = (tuple(float(p**i * scale) for i in range(count)) for p, scale in pairs)
+        return (*finite, (*[0.0] * (count - 1), float(last)))
+
+    scales = [
+        gain / math.prod((p - q for q in rest), start=Fraction(1))
+        for p, rest in zip(points, others, strict=True)
+    ]
+    return Transform(
+        inputs=tuple(map(vanishing_at, [*others, points])),
+        weights=powers(taps, scales, gain),
+        results=transposed(powers(cells - taps + 1, [Fraction(1)] * len(points), 1)),
+    )
