@@ -41,7 +41,7 @@ def assemble(
             f"{name} has {parts[0].samples.dtype} training samples and {parts[-1].samples.dtype} "
             "test samples, which may be scaled differently; give both the same type"
         )
-    if parts[0].labels is None:
+    if all(part.labels is None for part in parts):
         splits = [Split(each) for each in samples]
         return Dataset(name, splits[0], splits[-1])
 
@@ -138,7 +138,9 @@ def _from_names(parts: list[Part], labels: list[Array]) -> tuple[list[Array], tu
     labels = [as_text(column) for column in labels]
     spellings, rows = np.unique(np.concatenate(labels), return_inverse=True)
     names: dict[str, str] = {}
-    for spelling in spellings[np.argsort(-np.bincount(rows), kind="stable")].tolist():
+    # A class is spelled as most of its training samples spell it.
+    uses = np.bincount(rows[: len(labels[0])], minlength=len(spellings))
+    for spelling in spellings[np.argsort(-uses, kind="stable")].tolist():
         names.setdefault(class_key(spelling), unicodedata.normalize("NFC", spelling).strip())
     if len(names) > MOST_CLASSES:
         raise ConvloomError(

@@ -7,20 +7,37 @@ from pathlib import Path
 
 import numpy as np
 
-from convloom.data.csv_rows import is_number
+from convloom.data.csv_rows import Table, as_number, is_number
 from convloom.errors import ConvloomError
 from convloom.graph import Array
 
 # The first of these that a header has names the labels.
 LABEL_NAMES = ("label", "labels", "class", "classes", "target", "category", "digit", "y")
-ROW_NAMES = ("", "unnamed: 0", "id", "index", "imageid", "image_id", "file", "filename", "path")
+ROW_NAMES = ("unnamed: 0", "id", "index", "imageid", "image_id", "file", "filename", "path")
 MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null")
 
 
-def row_name_columns(header: Sequence[str] | None) -> list[int]:
-    """Columns that only number or name the rows."""
-    names = [name.lower() for name in header or ()]
-    return [column for column, name in enumerate(names[:2]) if name in ROW_NAMES]
+def idle_columns(table: Table) -> list[int]:
+    """Columns that only number, name or remark on the rows."""
+    names = [name.lower() for name in table.header or ()]
+    has_named_labels = any(name in LABEL_NAMES for name in names)
+    return [
+        column
+        for column, name in enumerate(names)
+        if name in ROW_NAMES
+        or (column == 0 and not name)
+        or (has_named_labels and name not in LABEL_NAMES and column in table.remark_columns)
+    ]
+
+
+def in_numbered_order(header: Sequence[str] | None, columns: list[int]) -> list[int]:
+    """Sorting columns by name puts pixel10 before pixel2, which would scramble the picture."""
+    if header is None or len({_pattern(header[column]) for column in columns}) > 1:
+        return sorted(columns)
+    numbers = {column: re.findall(r"\d{1,18}", header[column]) for column in columns}
+    if any(len(found) != 1 or is_number(header[column]) for column, found in numbers.items()):
+        return sorted(columns)
+    return sorted(columns, key=lambda column: (int(numbers[column][0]), column))
 
 
 def possible_label_columns(header: Sequence[str] | None, columns: Sequence[int]) -> list[int]:
@@ -32,7 +49,7 @@ def possible_label_columns(header: Sequence[str] | None, columns: Sequence[int])
     if named := [names[name] for name in LABEL_NAMES if name in names]:
         return named[:1]
     # Columns of values are called pixel0, pixel1 and so on, or 1x1, 1x2.
-    patterns = {column: re.sub(r"\d+", "#", header[column].lower()) for column in columns}
+    patterns = {column: _pattern(header[column]) for column in columns}
     if len({patterns[column] for column in columns[1:-1]}) == 1 and len(columns) > 3:
         return [end for end in ends if patterns[end] != patterns[columns[1]]]
     return ends
@@ -71,20 +88,24 @@ def parse_labels(cells: Sequence[str], lines: Sequence[int], path: Path) -> Arra
     for cell, count in counts.items():
         if cell.lower() in MISSING and (is_numeric or cell.lower() not in ("na", "-", "?")):
             raise refuse(cell, "the label is missing")
-        if is_number(cell) and not _value(cell).is_integer():
+        if is_number(cell) and not _is_whole(cell):
             raise refuse(cell, f"the label {cell!r} is not a class, being no whole number")
         if is_numeric and not is_number(cell) and (count == 1 or len(cell) > 1):
             raise refuse(cell, f"the label {cell!r} is not a number, as the others are")
     if _count_numbers(counts) < len(cells):
         return np.array(cells)
-    values = {cell: _value(cell) for cell in counts}
+    values = {cell: as_number(cell) for cell in counts}
     if min(values.values()) < 0:
         return np.array([f"{values[cell]:.0f}" for cell in cells])
     return np.array([values[cell] for cell in cells])
 
 
-def _value(cell: str) -> float:
-    return float(cell.replace(",", "."))
+def _pattern(name: str) -> str:
+    return re.sub(r"\d+", "#", name.lower())
+
+
+def _is_whole(cell: str) -> bool:
+    return is_number(cell) and as_number(cell).is_integer()
 
 
 def _count_numbers(counts: Counter[str]) -> int:
@@ -92,8 +113,8 @@ def _count_numbers(counts: Counter[str]) -> int:
 
 
 def _count_whole(counts: Counter[str]) -> int:
-    return sum(n for cell, n in counts.items() if is_number(cell) and _value(cell).is_integer())
+    return sum(n for cell, n in counts.items() if _is_whole(cell))
 
 
 def _largest(counts: Counter[str]) -> float:
-    return max(_value(cell) for cell in counts if is_number(cell))
+    return max(as_number(cell) for cell in counts if _is_whole(cell))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from convloom.data.unpacking import reporting_damage
 from convloom.errors import ConvloomError
+from convloom.wording import counted
 
 HEAD_BYTES = 1 << 18
 HEAD_LINES = 60
@@ -20,7 +21,7 @@ LONGEST_LINE = 16 << 20
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # A comma comes late, since it may be the decimal mark of a file that uses one of the others.
 SEPARATORS = "\t;|, "
-NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,14 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """Each row has `width` cells, and so has the header if there is one."""
+    """Each row has `width` cells, and so has the header if there is one.
+
+    `remark_columns` have no number in the first rows, and no name such as pixel7.
+    """
 
     header: list[str] | None
     width: int
+    remark_columns: set[int]
     rows: Iterator[Row]
 
 
@@ -51,6 +56,11 @@ def opened_table(path: Path) -> Iterator[Table]:
 
 def is_number(cell: str) -> bool:
     return NUMBER.fullmatch(cell.strip()) is not None
+
+
+def as_number(cell: str) -> float:
+    """For a cell that `is_number`."""
+    return float(cell.replace(",", ".").replace("−", "-"))
 
 
 def _encoding(head: bytes, path: Path) -> str:
@@ -88,7 +98,7 @@ def _separator(head: list[str]) -> str:
 
 
 def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
-    """The rows that are not blank or comments."""
+    """The rows that are not blank."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
@@ -102,7 +112,7 @@ def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
 
 def _table(path: Path, rows: Iterator[Row]) -> Table:
     head = list(islice(rows, HEAD_LINES))
-    numeric = [row for row in head if _holds_numbers(row)]
+    numeric = [row for row in head if _is_data(row)]
     if not numeric:
         raise ConvloomError(
             f"{path} has no rows of numbers; give one sample on each row, as its label and "
@@ -112,10 +122,10 @@ def _table(path: Path, rows: Iterator[Row]) -> Table:
     start = min(_extent(row)[0] for row in numeric)
     end = Counter(_extent(row)[1] for row in numeric).most_common(1)[0][0]
 
-    first = next(row for row in head if _is_data(row, end - start))
-    above = head[: head.index(first)]
-    named = [row for row in above if 2 * _filled(row) > end - start or _filled(row) > 2]
-    header = named[-1] if named else None
+    above = head[: head.index(numeric[0])]
+    # Of the full rows above the numbers, the one that tells columns apart is not units or groups.
+    full = [row for row in above if 2 * _filled(row) > end - start]
+    header = max(full, key=lambda row: len(set(row.cells)), default=None)
     if header:
         end = max(end, _extent(header)[1])
         start = min(start, _extent(header)[0])
@@ -123,7 +133,16 @@ def _table(path: Path, rows: Iterator[Row]) -> Table:
         row for row in chain(head[len(above) :], rows) if not header or row.cells != header.cells
     )
     names = [cell.strip() for cell in _cut(header, start, end, path).cells] if header else None
-    return Table(names, end - start, (_cut(row, start, end, path) for row in body))
+    with_numbers = {
+        column - start
+        for row in numeric
+        for column, cell in enumerate(row.cells)
+        if is_number(cell)
+    }
+    unnumbered = {column for column, name in enumerate(names or ()) if not re.search(r"\d", name)}
+    return Table(
+        names, end - start, unnumbered - with_numbers, (_cut(row, start, end, path) for row in body)
+    )
 
 
 def _extent(row: Row) -> tuple[int, int]:
@@ -135,14 +154,12 @@ def _filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row.cells)
 
 
-def _holds_numbers(row: Row) -> bool:
-    return 2 * sum(map(is_number, row.cells)) >= _filled(row)
-
-
-def _is_data(row: Row, width: int) -> bool:
+def _is_data(row: Row) -> bool:
     """Not a title, nor a header. A damaged row of numbers is data, so that it gets reported."""
     numbers = [cell.strip() for cell in row.cells if is_number(cell)]
-    if not _holds_numbers(row) or (len(numbers) == 1 and width > 3):
+    if len(numbers) < min(2, _filled(row)) or 2 * len(numbers) < _filled(row):
+        return False
+    if {"label", "labels", "class"} & {cell.strip().lower() for cell in row.cells}:
         return False
     counts_columns = any(
         numbers == [str(first + column) for column in range(len(numbers))] for first in (0, 1)
@@ -155,7 +172,7 @@ def _cut(row: Row, start: int, end: int, path: Path) -> Row:
         return row
     if len(row.cells) < end or any(map(str.strip, row.cells[:start] + row.cells[end:])):
         raise ConvloomError(
-            f"{path}, line {row.line}: {_filled(row):,} values where the other rows have "
+            f"{path}, line {row.line}: {counted(_filled(row), 'value')} where the other rows have "
             f"{end - start:,}; mend or remove that line"
         )
     return Row(row.line, row.cells[start:end])

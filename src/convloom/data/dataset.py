@@ -36,7 +36,7 @@ class Split:
         if self.y is None:
             raise ConvloomError(
                 "the data has no labels; give a folder with a subfolder for each class, "
-                "a CSV file, or an .npz with x_train and y_train"
+                "a CSV file with a column called label, or an .npz with x_train and y_train"
             )
         return self.y
 
@@ -50,6 +50,11 @@ class Split:
         if isinstance(rows, slice):
             rows = np.arange(*rows.indices(len(self)))
         return self.samples.take(np.asarray(rows, np.int64))
+
+    def __getitem__(self, rows: int | Array | slice) -> Array:
+        """As an array is indexed: `split[:]` is every sample."""
+        picked = np.arange(len(self))[rows]
+        return self.take(np.ravel(picked)).reshape(*np.shape(picked), *self.shape)
 
     def batches(self, size: int) -> Iterator[Array]:
         """All the samples in order. The last batch may be short."""
@@ -77,7 +82,7 @@ class Split:
 
     def glimpse(self) -> Array:
         """A few samples from all over the split, to judge the rest by."""
-        return self.spread(min(256, self.samples.block_size)).take(slice(None))
+        return self.spread(min(256, self.samples.block_size))[:]
 
     def stored(self) -> "Split":
         """The same split, quick to read many times: in memory, or if large, decoded on disk."""

@@ -1,7 +1,6 @@
 """Folders of pictures: one subfolder per class, with or without train and test above them."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,16 +11,9 @@ import numpy as np
 from convloom.data import pixels
 from convloom.data.assembly import Part, assemble
 from convloom.data.dataset import Dataset
-from convloom.data.naming import is_clutter, listed, split_role
+from convloom.data.naming import PICTURE_SUFFIX, is_clutter, listed, split_role
 from convloom.data.pictures import Pictures, typical_shape
 from convloom.errors import ConvloomError
-
-# Formats that we cannot decode are here too, so that they are refused by name and not passed over.
-PICTURE_SUFFIX = re.compile(
-    r"\.(a?png|jpe?g|jpe|jfif|bmp|gif|p[bgnp]m|tiff?|webp|avif"
-    r"|hei[cf]|jxl|jp2|tga|svg|psd|dcm|dng|cr[23]|nef|arw|raw)$",
-    re.IGNORECASE,
-)
 
 
 @dataclass(eq=False)

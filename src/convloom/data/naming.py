@@ -16,6 +16,12 @@ CLUTTER = {
     "system volume information",
     "thumbs.db",
 }
+# Formats that we cannot decode are here too, so that they are refused by name and not passed over.
+PICTURE_SUFFIX = re.compile(
+    r"\.(a?png|jpe?g|jpe|jfif|bmp|gif|p[bgnp]m|tiff?|webp|avif"
+    r"|hei[cf]|jxl|jp2|tga|svg|psd|dcm|dng|cr[23]|nef|arw|raw)$",
+    re.IGNORECASE,
+)
 SPLIT = re.compile(
     r"(.*[-_ .])?((?P<train>train(ing)?)|(?P<test>test(ing)?)|(?P<val>val|valid|validation|dev))"
     r"([-_ ]?(set|data|images))?",

@@ -1,5 +1,6 @@
 """The one way in which a picture is prepared, for training and for prediction alike."""
 
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +16,8 @@ Fit = Literal["stretch", "crop"]
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-# JPEG can decode at a half, a quarter or an eighth of its size. With this much to spare for the
-# filter, the result is as good as the same.
-DRAFT_MARGIN = 3
+# How many times larger than wanted a picture must stay for the filter to give the same result.
+MARGIN = 3
 DECODING_ERRORS = (
     OSError,
     ValueError,
@@ -63,7 +63,7 @@ def own_shape(picture: Image.Image) -> Shape:
 def prepared(picture: Image.Image, shape: Shape, fit: Fit) -> Array:
     """A uint8 sample of `shape`, channels first."""
     channels, height, width = shape
-    picture.draft(None, (DRAFT_MARGIN * max(height, width),) * 2)
+    _reduce_decoding(picture, max(height, width))
     picture = _with_8_bits(ImageOps.exif_transpose(picture))
     if picture.has_transparency_data and channels < 4:
         white = Image.new("RGBA", picture.size, "white")
@@ -78,6 +78,14 @@ def resized(batch: Array, shape: Shape, fit: Fit) -> Array:
     for index in np.ndindex(batch.shape[:2]):
         result[index] = _sized(Image.fromarray(batch[index]), shape[1], shape[2], fit)
     return result
+
+
+def _reduce_decoding(picture: Image.Image, side: int) -> None:
+    """A JPEG can decode at a fraction of its size. Only a whole factor keeps its geometry."""
+    for factor in (8, 4, 2):
+        if math.gcd(*picture.size) % factor == 0 and min(picture.size) >= factor * MARGIN * side:
+            picture.draft(None, (picture.width // factor, picture.height // factor))
+            return
 
 
 def _sized(picture: Image.Image, height: int, width: int, fit: Fit) -> Array:

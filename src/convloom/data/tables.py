@@ -14,11 +14,12 @@ from convloom.data import csv_labels
 from convloom.data.arrays import in_place
 from convloom.data.assembly import Part, assemble
 from convloom.data.cache import cached_file, stamp
-from convloom.data.csv_rows import Row, Table, is_number, opened_table
+from convloom.data.csv_rows import Row, Table, as_number, is_number, opened_table
 from convloom.data.dataset import Dataset
-from convloom.data.naming import listed, split_role, visible
+from convloom.data.naming import PICTURE_SUFFIX, listed, split_role, visible
 from convloom.errors import ConvloomError
 from convloom.graph import Array
+from convloom.wording import counted
 
 SUFFIX = re.compile(r"\.(csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
 CELLS_PER_BLOCK = 1 << 16
@@ -36,10 +37,10 @@ def read_table(path: Path) -> Dataset:
 
 
 def read_table_folder(folder: Path) -> Dataset | None:
-    """The training and test files of a folder that has no subfolders."""
+    """The training and test files of a folder that holds no pictures or subfolders."""
     paths = visible(folder)
     roles = {split_role(SUFFIX.sub("", path.name)): path for path in paths if is_table(path)}
-    if "train" not in roles or any(path.is_dir() for path in paths):
+    if "train" not in roles or any(p.is_dir() or PICTURE_SUFFIX.search(p.name) for p in paths):
         return None
     train, note = _part(roles["train"])
     tests = (_part(roles[role])[0] for role in ("test", "val") if role in roles)
@@ -63,11 +64,11 @@ def _convert(path: Path, out: BinaryIO) -> None:
     both ends wait as text, and the columns between them in a temporary file.
     """
     with opened_table(path) as table, tempfile.TemporaryFile(dir=Path(out.name).parent) as spool:
-        row_names = csv_labels.row_name_columns(table.header)
-        columns = [column for column in range(table.width) if column not in row_names]
+        idle = csv_labels.idle_columns(table)
+        columns = [column for column in range(table.width) if column not in idle]
         if len(columns) < 3:
             raise ConvloomError(
-                f"{path} has only {len(columns)} column(s) of data; "
+                f"{path} has only {counted(len(columns), 'column')} of data; "
                 "give each sample's label and each of its values a column"
             )
         ends = csv_labels.possible_label_columns(table.header, columns)
@@ -79,11 +80,13 @@ def _convert(path: Path, out: BinaryIO) -> None:
         labels, notes = np.empty(0), []
         if chosen is not None:
             labels = csv_labels.parse_labels(reading.ends[chosen], reading.lines, path)
+        else:
+            notes.append("no column looks like labels")
         if len(ends) == 2 and chosen is not None:
             notes.append(f"labels read from the {('first', 'last')[chosen]} column")
-        if table.header and row_names:
-            names = listed([repr(table.header[column]) for column in row_names])
-            notes.append(f"column {names} left out, as it only names the rows")
+        if table.header and idle:
+            names = listed([repr(table.header[column]) for column in idle])
+            notes.append(f"left out, as not values of the samples: column {names}")
         np.save(out, np.array("; ".join(notes)))
         np.save(out, labels)
         reading.write_samples(out, [end for end in range(len(ends)) if end != chosen])
@@ -96,6 +99,7 @@ class _Reading:
         self, path: Path, table: Table, inner: list[int], ends: list[int], spool: IO[bytes]
     ) -> None:
         self.path = path
+        self.header = table.header
         self.inner = inner
         self.end_columns = ends
         self.spool = spool
@@ -103,6 +107,7 @@ class _Reading:
         self.lines: list[int] = []
         self.largest = 0.0
         self.all_bytes = True
+        self.has_points = False
         self.commas_are_decimal = False
         self.doubtful_comma: ConvloomError | None = None
         self.block_rows = max(1, CELLS_PER_BLOCK // table.width)
@@ -115,7 +120,7 @@ class _Reading:
         self.lines += lines
         for texts, column in zip(self.ends, self.end_columns, strict=True):
             texts += map(str.strip, cells[:, column])
-        values = self._numbers(cells[:, self.inner], lines, self.inner)
+        values = self._numbers(cells.take(self.inner, axis=1), lines, self.inner)
         self.largest = max(self.largest, float(values.max()))
         self.spool.write(values.tobytes())
 
@@ -123,6 +128,7 @@ class _Reading:
         with np.errstate(over="ignore"):
             try:
                 values = cells.astype(np.float32)
+                self.has_points |= bool((np.rint(values) != values).any())
             except ValueError:
                 values = np.empty(cells.shape, np.float32)
                 for (row, column), cell in np.ndenumerate(cells):
@@ -136,6 +142,7 @@ class _Reading:
     def _number(self, cell: str, line: int, column: int) -> float:
         if not is_number(cell):
             raise self._not_a_number(cell, line, column)
+        self.has_points |= "." in cell
         if not AMBIGUOUS_COMMA.fullmatch(cell):
             self.commas_are_decimal |= "," in cell
         elif self.doubtful_comma is None:
@@ -143,10 +150,12 @@ class _Reading:
                 f"{self.path}, line {line}: the comma in {cell!r} may mark thousands or "
                 "decimals; save the file with decimal points and no thousands separator"
             )
-        return float(cell.replace(",", "."))
+        return as_number(cell)
 
     def _not_a_number(self, cell: str, line: int, column: int) -> ConvloomError:
-        found = f"{cell[:40]!r} is not a finite number" if cell.strip() else "a value is missing"
+        found = "a value is missing"
+        if cell.strip():
+            found = f"{cell[:40]!r} is not a plain, finite number (no units or thousands marks)"
         return ConvloomError(
             f"{self.path}, line {line}, column {column + 1}: {found}; mend or remove that line"
         )
@@ -158,7 +167,13 @@ class _Reading:
         outer = self._numbers(texts.reshape(-1, len(self.lines)).T, self.lines, columns)
         if self.doubtful_comma and not self.commas_are_decimal:
             raise self.doubtful_comma
-        order = np.argsort(self.inner + columns)
+        if self.commas_are_decimal and self.has_points:
+            raise ConvloomError(
+                f"{self.path} has numbers with commas and numbers with points, so one of the two "
+                "may mark thousands; save it with decimal points and no thousands separator"
+            )
+        place = {column: index for index, column in enumerate(self.inner + columns)}
+        order = [place[column] for column in csv_labels.in_numbered_order(self.header, list(place))]
         dtype = np.dtype(np.uint8 if self.all_bytes else np.float32)
         shape = (len(self.lines), len(order))
         npy.write_array_header_1_0(

@@ -50,7 +50,8 @@ class Classifier:
         graph = self.model.graph
         run = runner(graph, device, threads, len(split))
         wanted = graph.inputs[0].type
-        size = min(LARGEST_BATCH, max(1, BATCH_CELLS // wanted.size))
+        largest = 1 if self.model.mixes_samples else LARGEST_BATCH
+        size = min(largest, max(1, BATCH_CELLS // wanted.size))
         with progress_bar(f"Classifying {len(split):,} samples", len(split)) as advance:
             for number, batch in enumerate(split.batches(size)):
                 outputs = run.outputs(batch.astype(wanted.dtype, copy=False))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from convloom.errors import ConvloomError
 from convloom.files import PathLike, replacing
 from convloom.graph import Array
-from convloom.wording import printable
+from convloom.wording import counted, printable
 
 if TYPE_CHECKING:
     from convloom.evaluation.accuracy import Evaluation
@@ -60,11 +60,9 @@ def confusion_figure(result: "Evaluation") -> Figure:
 def mistakes_figure(result: "Evaluation") -> Figure:
     rows = result.worst_mistakes()
     lines = max(1, math.ceil(len(rows) / COLUMNS))
-    figure = Figure(figsize=(1.8 * COLUMNS, 2.1 * lines + 0.4), layout="constrained")
+    figure = Figure(figsize=(1.8 * COLUMNS, 2.3 * lines + 0.4), layout="constrained")
     wrong = result.samples - result.correct
-    figure.suptitle(
-        f"The {len(rows)} most confident of {wrong:,} mistakes" if wrong else "No mistakes"
-    )
+    figure.suptitle(counted(wrong, "mistake") + ", the most confident first" * (wrong > 1))
     for place, (row, sample) in enumerate(zip(rows, result.split.take(rows), strict=True)):
         axes = figure.add_subplot(lines, COLUMNS, place + 1, xticks=[], yticks=[])
         _draw(axes, np.moveaxis(sample, -1, 0) if result.model.channels_last else sample)

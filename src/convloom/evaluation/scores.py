@@ -8,11 +8,13 @@ from convloom.errors import ConvloomError
 from convloom.graph import Array, Node, Quantization, format_shape
 from convloom.graph.ops.elementwise import Div, HardSigmoid, Identity, Sigmoid
 from convloom.graph.ops.integer import Dequantize, Quantize, Table
+from convloom.graph.ops.linear import DequantizeLinear, QuantizeLinear
 from convloom.graph.ops.movement import Reshape, Transpose
 from convloom.graph.ops.normalization import Softmax
 from convloom.graph.ops.reduction import Reduce
-from convloom.graph.rounding import to_real
 from convloom.model import Model
+
+KEEP_VALUES = (Reshape, Transpose, Identity, Quantize, Dequantize, QuantizeLinear, DequantizeLinear)
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Scores:
     output: int
     size: int
     are_probabilities: bool
-    quantization: Quantization | None
+    meaning: Quantization
 
     @property
     def classes(self) -> int:
@@ -31,10 +33,7 @@ class Scores:
 
     def probabilities(self, outputs: tuple[Array, ...]) -> Array:
         scores = outputs[self.output].reshape(-1, self.size)
-        if self.quantization:
-            codes = scores.view(np.uint8) ^ 0x80 if scores.dtype == np.int8 else scores
-            scores = to_real(codes, self.quantization)
-        scores = scores.astype(np.float64)
+        scores = (scores.astype(np.float64) - self.meaning.zero_point) * self.meaning.scale
         if self.size == 1:
             first = 1 - scores if self.are_probabilities else np.zeros_like(scores)
             scores = np.hstack([first, scores])
@@ -61,20 +60,12 @@ def find_scores(model: Model) -> Scores:
 
 
 def _are_probabilities(node: Node) -> bool:
-    while _keeps_values(node):
+    while isinstance(node.op, KEEP_VALUES):
         node = node.inputs[0]
     op = node.op.activation if isinstance(node.op, Table) else node.op
     if isinstance(op, Softmax):
         return not op.logarithm
     return isinstance(op, Sigmoid | HardSigmoid) or _divides_by_own_sum(node)
-
-
-def _keeps_values(node: Node) -> bool:
-    if isinstance(node.op, Table):
-        # One that samples no function only moves codes to another scale.
-        return node.op.function is None or len(node.op.function.nodes) == 1
-    is_cast = len(node.inputs) == 1 and node.type.dtype != node.inputs[0].type.dtype
-    return is_cast or isinstance(node.op, Reshape | Transpose | Identity | Quantize | Dequantize)
 
 
 def _divides_by_own_sum(node: Node) -> bool:
@@ -87,8 +78,13 @@ def _divides_by_own_sum(node: Node) -> bool:
     return isinstance(total.op, Reduce) and total.inputs[0] is powers
 
 
-def _scale_of(node: Node) -> Quantization | None:
-    """What an output's codes mean, if it is codes."""
-    while node.type.dtype != "float32" and node.type.quantization is None and node.inputs:
+def _scale_of(node: Node) -> Quantization:
+    """What an output's values mean, be they codes or already real."""
+    while node.type.dtype != "float32" and node.inputs:
+        if node.type.quantization:
+            return node.type.quantization
+        if isinstance(node.op, QuantizeLinear):
+            scale, zero_point = (operand.value.flat[0] for operand in node.inputs[1:])
+            return Quantization(float(scale), int(zero_point))
         node = node.inputs[0]
-    return node.type.quantization
+    return Quantization(1, 0)
