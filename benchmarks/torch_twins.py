@@ -36,21 +36,18 @@ class BasicBlock(nn.Module):
         return F.relu(y, inplace=True)
 
 
-def stage(inputs, outputs, stride, blocks):
-    rest = (BasicBlock(outputs, outputs, 1) for _ in range(blocks - 1))
-    return nn.Sequential(BasicBlock(inputs, outputs, stride), *rest)
+def stage(inputs, outputs, stride):
+    return nn.Sequential(BasicBlock(inputs, outputs, stride), BasicBlock(outputs, outputs, 1))
 
 
 class ResNet18(nn.Module):
-    """More `blocks` per stage give a deeper net of the same kind."""
-
-    def __init__(self, blocks=2):
+    def __init__(self):
         super().__init__()
         self.conv1, self.bn1 = conv(3, 64, 7, 2), nn.BatchNorm2d(64)
-        self.layer1 = stage(64, 64, 1, blocks)
-        self.layer2 = stage(64, 128, 2, blocks)
-        self.layer3 = stage(128, 256, 2, blocks)
-        self.layer4 = stage(256, 512, 2, blocks)
+        self.layer1 = stage(64, 64, 1)
+        self.layer2 = stage(64, 128, 2)
+        self.layer3 = stage(128, 256, 2)
+        self.layer4 = stage(256, 512, 2)
         self.fc = nn.Linear(512, 1000)
 
     def forward(self, x):

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from convloom.errors import ConvloomError
-from convloom.graph import Array, Shape, format_shape
+from convloom.graph import Array, Shape
 from convloom.loading import UnsizedModel, load
 from convloom.model import Model
 from convloom.native.compiled import Compiled
@@ -24,11 +24,7 @@ class Runner:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def outputs(self, *inputs: Array) -> tuple[Array, ...]:
-        try:
-            return self._compiled.outputs(*inputs) if self._is_plain else self._adapted(inputs)
-        except ConvloomError:
-            self._refuse_other_layout(inputs)
-            raise
+        return self._compiled.outputs(*inputs) if self._is_plain else self._adapted(inputs)
 
     def _adapted(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         """A tensor that has no batch axis in the file has none here either, for one sample."""
@@ -47,19 +43,6 @@ class Runner:
                 "for a batch of one; load it without input_shape, or give one sample at a time"
             )
         return outputs
-
-    def _refuse_other_layout(self, inputs: tuple[Array, ...]) -> None:
-        wanted = self.model.input_shape
-        given = np.shape(inputs[0])[1:] if inputs else wanted
-        if self.model.channels_last:
-            layout, turned, axes = "last", (*given[1:], *given[:1]), "1, -1"
-        else:
-            layout, turned, axes = "first", (*given[-1:], *given[:-1]), "-1, 1"
-        if turned == wanted != given:
-            raise ConvloomError(
-                f"{self.model.name} is channels {layout} ({format_shape(wanted)}), but gets "
-                f"samples of {format_shape(given)}; pass np.moveaxis(x, {axes})"
-            )
 
 
 class UnsizedRunner:

@@ -28,6 +28,7 @@ EXCLUDED = {
     "dropout.*_mask": "does not depend on any input",
     "with_argmax": "only its first output",
     "pow(_example|_bcast_array|_types.*)?$": "exponent is not one number",
+    "gathernd": "it indexes several axes",
     "resize.*cubic": "its mode is cubic",
     "resize.*antialias": "it antialiases",
     "tf_crop_and_resize": "is tf_crop_and_resize",

@@ -99,7 +99,7 @@ def test_a_channels_last_net_keeps_one_transpose():
 
 def test_the_wrong_layout_is_named():
     assert "is channels last (16x16x3)" in message_of(channels_last_net(), "3x16x16")
-    with pytest.raises(cl.ConvloomError, match=r"channels last \(16x16x3\)"):
+    with pytest.raises(cl.ConvloomError, match="wants channels last"):
         cl.compile(channels_last_net())(normal(1, 3, 16, 16))
 
 
@@ -211,14 +211,39 @@ def test_opset_6_broadcasts_along_an_axis():
             '"tf_half_pixel_for_nn", nearest_mode="floor"> (x, up, up)',
         ),
         (11, "a, b = Split <axis=2, split=[1,4]> (x) y = Mul(a, b)"),
+        (18, "t = Transpose(x) g = GatherND(t, rows) y = Transpose(g)"),
         (18, "g = Greater(x, half) n = Neg(x) y = Where(g, n, half)"),
         (18, "t = Tanh(up) s = ReduceProd(t) y = Sum(s, half, x)"),
     ],
 )
 def test_older_and_rarer_forms(opset, body):
     stored = {"up": [1.0, 1.0, 2.0, 2.5], "down": [1.0, 1.0, 0.6, 0.7], "half": 0.5}
+    stored["rows"] = [[2], [0], [-1]]
     proto = onnx_model("(float[N,2,5,6] x) => (float[N,?,?,?] y)", body, opset, **stored)
     assert_matches_runtime(proto, normal(3, 2, 5, 6))
+
+
+@pytest.mark.parametrize(
+    ("tail", "expected"),
+    [
+        ("m = Mul(x, c) y = Div(m, six)", ["HardSwish"]),
+        ("m = Mul(c, sixth) y = Mul(m, x)", ["HardSwish"]),
+        ("y = Div(c, six)", ["HardSigmoid"]),
+        ("y = Mul(x, c)", ["Add", "Clip", "Mul"]),
+        ("m = Add(c, six) y = Div(six, m)", ["Add", "Clip", "Add", "Div"]),
+    ],
+)
+def test_activations_that_are_spelled_out(tail, expected):
+    numbers = {"zero": 0.0, "three": 3.0, "six": 6.0, "sixth": 1 / 6}
+    body = f"a = Add(three, x) c = Clip(a, zero, six) {tail}"
+    proto = onnx_model("(float[N,20] x) => (float[N,20] y)", body, **numbers)
+    assert kinds(assert_matches_runtime(proto, 4 * normal(2, 20))) == expected
+
+
+def test_scales_per_channel_are_parameters_except_on_the_input():
+    body = "a = Mul(x, k) h = MatMul(a, w) r = Relu(h) m = Mul(r, k) y = Add(m, k)"
+    proto = onnx_model("(float[N,3] x) => (float[N,3] y)", body, k=normal(3), w=normal(3, 3))
+    assert [node.op.role for node in cl.load(proto).graph.parameters] == ["weight", "scale", "bias"]
 
 
 def test_an_if_on_a_shape_is_its_branch():

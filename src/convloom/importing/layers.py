@@ -9,7 +9,7 @@ import numpy as np
 
 from convloom.diagnosis import BrokenNetError, checked
 from convloom.errors import ShapeError, UnsupportedError
-from convloom.graph import Array, Node, Op, Role, Shape, Window, constant, format_shape
+from convloom.graph import Array, Node, Op, Role, Shape, Slide, Window, constant, format_shape
 from convloom.graph.ops.convolution import Conv
 from convloom.graph.ops.elementwise import Add, Mul
 from convloom.graph.ops.matmul import MatMul
@@ -19,6 +19,7 @@ from convloom.graph.ops.pooling import AvgPool, MaxPool
 from convloom.graph.ops.reduction import Reduce
 from convloom.graph.ops.resize import Resize
 from convloom.graph.ops.standardize import Standardize
+from convloom.graph.ops.transposed import ConvTranspose
 from convloom.importing.limits import MAX_NODES, LimitError, check_size
 from convloom.importing.movement import reshape, squeeze, swap_axes, unsqueeze
 from convloom.importing.tensor import (
@@ -110,17 +111,30 @@ def weights(name: str, weight: Array, bias: Array | None) -> list[Node]:
     return nodes if bias is None else [*nodes, constant(bias, "bias", f"{name}.bias")]
 
 
-def checked_window(window: Window) -> Window:
+def check_window(window: Window) -> None:
     if window.rank not in (1, 2):
         raise UnsupportedError(f"it is {window.rank}-D, and only 1-D and 2-D are supported")
     for slide in window.slides:
         check_size(max(slide.span, slide.stride, slide.before, slide.after), "a window")
-    return window
+
+
+def convolution(
+    op: Conv | ConvTranspose, x: Tensor, weight: Array, bias: Array | None, name: str
+) -> Tensor:
+    check_window(op.window)
+    return layer(op, x, *weights(name, weight, bias), name=name)
 
 
 def pool(
     x: Tensor, window: Window, *, average: bool, ceil: bool, count_padding: bool, name: str
 ) -> Tensor:
+    if window.slides[1:] == (Slide(), Slide()) and x.ndim == 5:
+        # PyTorch builds its local response norm from a 3-D pool along the first axis alone.
+        planes = computed(reshape(x, (*x.shape[:3], -1)))
+        settings = {"average": average, "ceil": ceil, "count_padding": count_padding}
+        pooled = pool(planes, Window(window.slides[:2]), name=name, **settings)
+        return computed(reshape(pooled, (*pooled.shape[:3], *x.shape[3:])))
+    check_window(window)
     counted = window.padding if count_padding and window.is_padded else ()
     if ceil and x.ndim == window.rank + 2:
         window = window.ceiled(x.shape[2:])

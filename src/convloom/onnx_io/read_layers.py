@@ -31,7 +31,7 @@ def _stated_window(call: Call, kernel: Sequence[int]) -> tuple[Window, str]:
     auto_pad = call.choice("auto_pad", "NOTSET", AutoPad) or "NOTSET"
     pads = paired(call.integers("pads", ())) if auto_pad == "NOTSET" else None
     window = Window.of(kernel, call.integers("strides", ()), call.integers("dilations", ()), pads)
-    return layers.checked_window(window), auto_pad
+    return window, auto_pad
 
 
 def window_of(call: Call, kernel: Sequence[int]) -> Window:
@@ -46,8 +46,7 @@ def window_of(call: Call, kernel: Sequence[int]) -> Window:
 def _conv(call: Call) -> Result:
     weight = call.array(1, "weights")
     op = Conv(window_of(call, weight.shape[2:]), call.integer("group", 1))
-    weights = layers.weights(call.name, weight, call.optional_array(2, "bias"))
-    return layers.layer(op, call.tensor(), *weights, name=call.name)
+    return layers.convolution(op, call.tensor(), weight, call.optional_array(2, "bias"), call.name)
 
 
 @converts("ConvTranspose")
@@ -67,8 +66,7 @@ def _conv_transpose(call: Call) -> Result:
         slides[axis] = replace(slide, before=before, after=cropped - before)
         extra[axis] += cropped - excess
     op = ConvTranspose(Window(tuple(slides)), call.integer("group", 1), tuple(extra))
-    weights = layers.weights(call.name, weight, call.optional_array(2, "bias"))
-    return layers.layer(op, x, *weights, name=call.name)
+    return layers.convolution(op, x, weight, call.optional_array(2, "bias"), call.name)
 
 
 @converts("MaxPool", "AveragePool")

@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+from convloom.errors import UnsupportedError
 from convloom.graph.ops.movement import DepthToSpace
 from convloom.importing import layers, movement
 from convloom.importing.tensor import axis_of
@@ -77,6 +78,15 @@ def _split(call: Call) -> Result:
 def _gather(call: Call) -> Result:
     indices = call.array(1, "indices")
     return movement.gather(call.value(), call.integer("axis", 0), indices, call.name)
+
+
+@converts("GatherND")
+def _gather_rows(call: Call) -> Result:
+    """Only along axis 0, which is how PyTorch exports a list of indices."""
+    indices = call.array(1, "indices")
+    if indices.shape[-1] != 1 or call.integer("batch_dims", 0):
+        raise UnsupportedError("it indexes several axes")
+    return movement.gather(call.value(), 0, indices[..., 0], call.name)
 
 
 @converts("Concat", constants=True)

@@ -59,6 +59,8 @@ def _dequantized(call: Call, first: int, role: Role) -> Node:
 def _layer(call: Call) -> Result:
     weight, bias = _dequantized(call, 1, "weight"), _dequantized(call, 4, "bias")
     window = window_of(call, weight.shape[2:]) if weight.type.rank > 2 else Window()
+    if window.rank:
+        layers.check_window(window)
     op = Conv(window, call.integer("group", 1))
     return layers.layer(op, call.tensor(), weight, bias, name=call.name)
 

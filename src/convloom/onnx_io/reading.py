@@ -12,7 +12,7 @@ from convloom.files import PathLike
 from convloom.graph import Graph, Shape
 from convloom.importing.limits import check_tensor
 from convloom.importing.tensor import Batch, BatchMixedError, Tensor, Value, same_graph
-from convloom.importing.tidy import tidied
+from convloom.importing.tidy import tidied, with_guessed_roles
 from convloom.importing.unknown import Opaque, refuse_unknown
 from convloom.model import Model
 from convloom.onnx_io.file import DamagedFileError, OnnxFile, checked_file, read_file
@@ -43,7 +43,7 @@ def read_onnx(
     ports = [Port.declared(value) for value in file.inputs]
     reader = _Reader(file, ports, input_shapes(ports, shapes, data_shape), lenient)
     model = reader.model()
-    graph = from_qdq(model.graph) or tidied(model.graph)
+    graph = from_qdq(model.graph) or with_guessed_roles(tidied(model.graph))
     return with_metadata(replace(model, graph=graph), file.proto)
 
 

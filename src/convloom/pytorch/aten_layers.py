@@ -33,12 +33,11 @@ def _per_axis(sizes: Sizes, rank: int) -> list[int]:
 
 def _window(rank: int, kernel: Sizes, stride: Sizes, dilation: Sizes, padding: Sizes) -> Window:
     pads = [(width, width) for width in _per_axis(padding, rank)]
-    settings = (_per_axis(sizes, rank) for sizes in (kernel, stride, dilation))
-    kernel, stride, dilation = settings
-    return layers.checked_window(Window.of(kernel, stride, dilation, pads))
+    kernel, stride, dilation = (_per_axis(sizes, rank) for sizes in (kernel, stride, dilation))
+    return Window.of(kernel, stride, dilation, pads)
 
 
-@converts("conv1d", "conv2d", "convolution", "_convolution")
+@converts("conv1d", "conv2d", "conv3d", "convolution", "_convolution")
 def _conv(
     name: str,
     x: Value,
@@ -59,8 +58,7 @@ def _conv(
         window = window.same((1,) * rank)  # with a stride of 1, every size gets the same pads
     extra = tuple(_per_axis(output_padding, rank))
     op = ConvTranspose(window, groups, extra) if transposed else Conv(window, groups)
-    weights = layers.weights(name, fixed(weight, "weights"), _stored(bias))
-    return layers.layer(op, computed(x), *weights, name=name)
+    return layers.convolution(op, computed(x), fixed(weight, "weights"), _stored(bias), name)
 
 
 def _stored(vector: Value | None) -> Array | None:
@@ -107,18 +105,6 @@ def _pool(
     )
 
 
-@converts("avg_pool3d")
-def _depth_pool(
-    name: str, x: Tensor, kernel_size: list[int], stride: list[int], padding: Sizes, **_: Any
-) -> Value:
-    """Only the pool along the first axis that `LocalResponseNorm` is made of."""
-    if list(kernel_size[1:]) != [1, 1] or set(stride) != {1} or np.any(padding):
-        raise UnsupportedError("it is 3-D, and only 1-D and 2-D are supported")
-    planes = computed(movement.reshape(x, (*x.shape[:3], -1)))
-    pooled = _pool(2, True, name, planes, kernel_size[:2], 1, 0, ceil_mode=False)
-    return movement.reshape(pooled, (*pooled.shape[:3], *x.shape[3:]))
-
-
 def _adaptive_pool(
     rank: int, kind: Literal["mean", "max"], name: str, x: Tensor, output_size: Sizes, **_: Any
 ) -> Value | tuple[Value, Value]:
@@ -153,6 +139,7 @@ def _with_indices(maxima: Value, name: str) -> tuple[Value, Value]:
     return x, replace(x, node=op(x.node, name=name))
 
 
+CONVERTERS["avg_pool3d"] = partial(_pool, 3, True)
 for _rank in (1, 2):
     CONVERTERS[f"max_pool{_rank}d"] = partial(_pool, _rank, False)
     CONVERTERS[f"avg_pool{_rank}d"] = partial(_pool, _rank, True)
