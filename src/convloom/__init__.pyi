@@ -37,5 +37,6 @@ from .layers.wiring import residual as residual
 from .model import Model as Model
 from .pytorch.from_torch import from_torch as from_torch
 from .pytorch.to_torch import to_torch as to_torch
+from .quantization.run import quantize as quantize
 from .training.run import train as train
 from .verifying import verify as verify

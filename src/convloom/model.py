@@ -26,6 +26,15 @@ class Picture:
     white: float | None = 255.0
 
 
+@dataclass(frozen=True)
+class LayerLoss:
+    """What quantising one layer cost: its own signal to noise, and where the noise comes from."""
+
+    name: str
+    snr_db: float
+    note: str
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Immutable: `dataclasses.replace(model, graph=...)` gives a changed copy.
@@ -45,6 +54,7 @@ class Model:
     mixes_samples: bool = False
     from_pytorch: bool = False
     held_out: str = ""  # a digest of the samples that training set aside, if it chose them
+    losses: tuple[LayerLoss, ...] = ()  # as `quantize` measured them
 
     @property
     def input_shape(self) -> Shape:

@@ -13,6 +13,7 @@ from convloom.cli.evaluate import evaluate
 from convloom.cli.explain import explain
 from convloom.cli.export import export
 from convloom.cli.predict import predict
+from convloom.cli.quantize import quantize
 from convloom.cli.train import train
 from convloom.cli.verify import verify
 from convloom.errors import ConvloomError
@@ -32,9 +33,10 @@ app.command()(explain)
 app.command()(train)
 app.command("eval")(evaluate)
 app.command()(predict)
-app.command()(synth.synth)
+app.command()(quantize)
 app.command()(export)
 app.command()(verify)
+app.command()(synth.synth)
 
 
 def main() -> None:

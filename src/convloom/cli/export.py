@@ -1,3 +1,5 @@
+"""`convloom export`"""
+
 from pathlib import Path
 from typing import Annotated, Literal
 

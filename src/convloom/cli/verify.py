@@ -1,3 +1,5 @@
+"""`convloom verify`"""
+
 from pathlib import Path
 from typing import Annotated
 

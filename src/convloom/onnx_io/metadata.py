@@ -11,7 +11,7 @@ from typing import Any, get_args
 import onnx
 
 from convloom.errors import ConvloomError
-from convloom.model import Fit, Model, Picture
+from convloom.model import Fit, LayerLoss, Model, Picture
 from convloom.passes.normalize import Normalization
 
 KEY = "convloom"
@@ -23,6 +23,7 @@ def write_metadata(model: Model, proto: onnx.ModelProto) -> None:
         "format": FORMAT,
         "classes": model.classes,
         "held_out": model.held_out,
+        "losses": list(map(asdict, model.losses)),
         "picture": asdict(model.picture),
         "normalization": model.normalization and asdict(model.normalization),
     }
@@ -62,4 +63,8 @@ def _described(model: Model, record: dict[str, Any]) -> Model:
         picture=picture,
         normalization=normalization,
         held_out=str(record["held_out"]),
+        losses=tuple(
+            LayerLoss(str(row["name"]), float(row["snr_db"]), str(row["note"]))
+            for row in record.get("losses", ())
+        ),
     )

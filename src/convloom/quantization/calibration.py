@@ -1,12 +1,13 @@
 """What each tensor of the float core holds on real samples."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from convloom.graph import Array, Graph, Node
 from convloom.quantization.kinds import clamp_limits
-from convloom.quantization.running import batches
+from convloom.quantization.running import Batched
 
 # A sample that drives a tensor this many times further than nine samples in ten do is an outlier,
 # and is left to saturate. Anything less costs under two of the eight bits.
@@ -37,10 +38,13 @@ class Observed:
 Statistics = dict[Node, Observed]
 
 
-def calibrate(core: Graph, x: Array) -> Statistics:
+def calibrate(
+    core: Graph, batches: Iterable[Array], samples: int, threads: int | None
+) -> Statistics:
     """Observe every tensor but those that only a ReLU or a Clip reads."""
     nodes = tuple(node for node in core.nodes if node.type.batched and not _is_clamped(core, node))
-    parts = [list(map(_per_sample, batch)) for batch in batches(Graph(core.inputs, nodes), x)]
+    run = Batched(Graph(core.inputs, nodes), samples, threads)
+    parts = [list(map(_per_sample, values)) for x in batches for values in run.over(x)]
     return {
         node: _observed(*np.concatenate(figures, axis=1))
         for node, figures in zip(nodes, zip(*parts, strict=True), strict=True)

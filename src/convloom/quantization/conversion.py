@@ -1,7 +1,9 @@
 """Build the integer twin of a lowered float core."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -33,9 +35,19 @@ _NUDGE = 1.37e-4  # any small step that is no simple fraction
 
 
 class Conversion:
-    """`codes` maps each float node that is stored to the integer node that holds its value."""
+    """`codes` maps each float node that is stored to the integer node that holds its value.
 
-    def __init__(self, ranges: Ranges, takes_bytes: bool, correct_bias: bool) -> None:
+    `grids` maps convolutions to earlier integer twins, whose weight steps they were trained for.
+    """
+
+    def __init__(
+        self,
+        ranges: Ranges,
+        takes_bytes: bool,
+        correct_bias: bool,
+        grids: Mapping[Node, Node] | None = None,
+    ) -> None:
+        self.grids = grids or {}
         self.ranges, self.takes_bytes, self.correct_bias = ranges, takes_bytes, correct_bias
         self.core = ranges.core
         self.codes: dict[Node, Node] = {}
@@ -43,7 +55,7 @@ class Conversion:
             if node.type.batched and not ranges.is_inner(node):
                 self.codes[node] = self._converted(node)
 
-    @property
+    @cached_property
     def graph(self) -> Graph:
         """Floats in and floats out, like the core."""
         ends = (self.codes[node] for node in self.core.outputs)
@@ -80,11 +92,14 @@ class Conversion:
             raise UnsupportedError(
                 f"cannot quantise {node.label}: its weights are not finite; train it again"
             )
-        output = self.ranges.wanted(node, source.scale * (peak or 1))
-        shift, divisor = scheme.channel_rescales(weight, source, output)
+        if twin := self.grids.get(node):
+            output, (shift, divisor) = quantization_of(twin), (x.value for x in twin.inputs[3:])
+        else:
+            output = self.ranges.wanted(node, source.scale * (peak or 1))
+            shift, divisor = scheme.channel_rescales(weight, source, output)
         steps = weight_step(shift, divisor, source, output)
         step = steps.astype(np.float32).reshape(-1, *[1] * (weight.ndim - 1))
-        levels = np.rint(weight / step)
+        levels = np.clip(np.rint(weight / step), -scheme.TOP_WEIGHT, scheme.TOP_WEIGHT)
         if self.correct_bias:
             bias = bias + summed_rows((weight - levels * step) * self._mean_inputs(op, node))
         # A bias past what the products can outweigh only saturates, so it need not be larger.

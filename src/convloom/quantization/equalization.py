@@ -20,8 +20,9 @@ from convloom.quantization.scheme import TOP_WEIGHT
 
 # A channel's gain is its spare room to one of these powers. Stopping short of 1 leaves headroom
 # for a channel that calibration saw little of.
-_STRENGTHS = (0.0, 0.25, 0.5, 0.75)
-_MAX_ROOM = 64.0
+_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 0.9)
+_MAX_ROOM = 1e6
+_WORTHWHILE = 1.05  # more strength must cut the error by this much
 _SAMPLED_ROWS = 256
 _TINY = 1e-30
 
@@ -86,7 +87,8 @@ def _best_gain(path: list[Node], readers: list[Node], statistics: Statistics) ->
         spread = _spread(gain, path[-1])
         return sum(_noise(reader, statistics[path[-1]], spread) for reader in readers)
 
-    return min(candidates, key=noise)
+    noises = list(map(noise, candidates))
+    return candidates[int(np.argmax(np.array(noises) <= min(noises) * _WORTHWHILE))]
 
 
 def _room(observed: Observed, channels: int) -> Array:

@@ -18,7 +18,7 @@ from convloom.quantization.foreign import float_meaning
 from convloom.quantization.lowering import lowered
 from convloom.quantization.partition import Partition, partition
 from convloom.quantization.ranges import Ranges
-from convloom.quantization.running import outputs_of
+from convloom.quantization.running import Batched
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,17 @@ def quantize_graph(
     return ready.ends.around(ready.converted(correct_bias).graph)
 
 
-def calibrated(graph: Graph, samples: Array, equalize: bool = True) -> Calibrated:
-    _check(graph, samples)
+def calibrated(
+    graph: Graph, samples: Array, equalize: bool = True, threads: int | None = None
+) -> Calibrated:
+    check_quantizable(graph)
+    _check_samples(graph, samples)
     takes_bytes = graph.inputs[0].type.dtype != "int8" and _are_bytes(samples)
     graph = fold_batch_norm(fold_constants(float_meaning(graph)))
     ends = partition(fold_into_next(graph, takes_bytes), takes_bytes)
     core = lowered(ends.core)
-    statistics = calibrate(core, outputs_of(ends.head, samples)[0])
+    entering = (x for (x,) in Batched(ends.head, len(samples), threads).over(samples))
+    statistics = calibrate(core, entering, len(samples), threads)
     if equalize:
         core, statistics = equalized(core, statistics)
     return Calibrated(ends, core, statistics, takes_bytes)
@@ -63,15 +67,20 @@ def _are_bytes(samples: Array) -> bool:
     )
 
 
-def _check(graph: Graph, samples: Array) -> None:
+def check_quantizable(graph: Graph) -> None:
     if is_quantized(graph):
         raise ConvloomError("this model is int8 already; export it, or quantise its float original")
     if not graph.has_values:
-        raise ConvloomError("this model has no weights yet; train it first")
+        raise ConvloomError(
+            "this model has no weights yet; train it, or get seeded ones from export --to onnx"
+        )
     if len(graph.inputs) != 1:
         raise ConvloomError(
             f"cannot quantise a model with {len(graph.inputs)} inputs; join them into one"
         )
+
+
+def _check_samples(graph: Graph, samples: Array) -> None:
     shape = graph.inputs[0].shape
     if samples.shape[1:] != shape or not len(samples):
         raise ConvloomError(

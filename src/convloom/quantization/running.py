@@ -6,27 +6,35 @@ from functools import partial
 import numpy as np
 
 from convloom.graph import Array, Graph, reference
+from convloom.native.compiled import Compiled
 
 _BATCH_CELLS = 1 << 23
-_WORTH_COMPILING = 2e9  # about as many MACs as NumPy does while a net is being compiled
+_WORTH_COMPILING = 5e9  # about as many MACs as NumPy does while a net is being compiled
 _MACS_PER_CELL = 40  # what writing one cell costs NumPy
 
 
-def batches(graph: Graph, x: Array) -> Iterator[tuple[Array, ...]]:
-    """The graph's outputs for a few samples at a time."""
-    cells = sum(node.type.size for node in graph.nodes if node.type.batched)
-    work = len(x) * (sum(node.op.macs(node) for node in graph.nodes) + cells * _MACS_PER_CELL)
-    run: Callable[[Array], tuple[Array, ...]] = partial(reference.evaluate, graph)
-    if work > _WORTH_COMPILING:
-        from convloom.native.compiled import Compiled
+def _cells(graph: Graph) -> int:
+    return sum(node.type.size for node in graph.nodes if node.type.batched)
 
-        run = Compiled(graph).outputs
-    size = max(1, _BATCH_CELLS // cells)
-    for start in range(0, len(x), size):
+
+def work(graph: Graph) -> int:
+    """What one sample costs the NumPy reference, in MACs."""
+    return sum(node.op.macs(node) for node in graph.nodes) + _cells(graph) * _MACS_PER_CELL
+
+
+class Batched:
+    """A graph that will run on about `samples` samples, `size` at a time."""
+
+    def __init__(self, graph: Graph, samples: int, threads: int | None = None) -> None:
+        self.size = max(1, _BATCH_CELLS // _cells(graph))
+        self._dtype = graph.inputs[0].type.dtype
+        self._run: Callable[[Array], tuple[Array, ...]] = partial(reference.evaluate, graph)
+        if samples * work(graph) > _WORTH_COMPILING:
+            self._run = Compiled(graph, threads).outputs
+
+    def __call__(self, batch: Array) -> tuple[Array, ...]:
         with np.errstate(all="ignore"):
-            outputs = run(np.asarray(x[start : start + size], graph.inputs[0].type.dtype))
-        yield outputs
+            return self._run(np.asarray(batch, self._dtype))
 
-
-def outputs_of(graph: Graph, x: Array) -> tuple[Array, ...]:
-    return tuple(map(np.concatenate, zip(*batches(graph, x), strict=True)))
+    def over(self, x: Array) -> Iterator[tuple[Array, ...]]:
+        return (self(x[start : start + self.size]) for start in range(0, len(x), self.size))

@@ -1,0 +1,277 @@
+"""The kernel language as C99, at one lane and in integers. It knows no ops.
+
+A primitive that C has no operator for is printed as a call to the function of that name.
+"""
+
+import textwrap
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from convloom.graph import Array
+from convloom.kernels.index import Index, Pointer
+from convloom.kernels.language import Assign, Effect, If, Kernel, Let, Load, Loop, Statement, Store
+from convloom.kernels.values import Element, Value
+
+WIDTH = 100
+INDENT = "    "
+_STANDARD = ("memcpy", "memset")
+
+# `int` has 16 bits on some microcontrollers, so even indices state their width.
+TYPES: dict[Element, str] = {
+    "i8": "int8_t",
+    "u8": "uint8_t",
+    "i16": "int16_t",
+    "i32": "int32_t",
+    "u32": "uint32_t",
+    "index": "int32_t",
+}
+
+# Each operator with its precedence. Shifts rank with comparisons and bracket their operands.
+_TERNARY, _LOGICAL, _COMPARISON, _SUM, _PRODUCT, _UNARY, _ATOM = range(7)
+_OPERATORS = {
+    "and": ("&&", _LOGICAL),
+    "less": ("<", _COMPARISON),
+    "equal": ("==", _COMPARISON),
+    "shl": ("<<", _COMPARISON),
+    "shr": (">>", _COMPARISON),
+    "add": ("+", _SUM),
+    "sub": ("-", _SUM),
+    "mul": ("*", _PRODUCT),
+    "div": ("/", _PRODUCT),
+    "rem": ("%", _PRODUCT),
+}
+
+
+def array_literal(values: Array) -> str:
+    numbers = [f"{value}," for value in values.ravel().tolist()]
+    column = max(map(len, numbers)) + 1
+    count = min(16, (WIDTH - len(INDENT)) // column)
+    rows = (numbers[at : at + count] for at in range(0, len(numbers), count))
+    lines = (INDENT[1:] + "".join([number.rjust(column) for number in row]) for row in rows)
+    return "\n".join(["{", *lines, "}"])
+
+
+class Printer:
+    """Prints functions, and notes in `called` which others they need."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.called: set[str] = set()
+        self._texts: ChainMap[Value, str] = ChainMap()
+
+    def function(
+        self,
+        name: str,
+        kernel: Kernel,
+        arrays: Mapping[Value, str | int] | None = None,
+        result: Value | None = None,
+    ) -> str:
+        """`arrays` makes parameters into a global array, by name, or a local one, by length."""
+        self._texts = ChainMap()
+        written = set(_written(kernel.body))
+        parameters, lines = [], []
+        for parameter in kernel.parameters:
+            if isinstance(parameter, Value):
+                parameters.append(f"{TYPES[parameter.element]} {self._declared(parameter)}")
+                continue
+            kind = "const " * (parameter.base not in written) + TYPES[parameter.element]
+            declaration = f"{kind} *{self._declared(parameter.base)}"
+            match (arrays or {}).get(parameter.base):
+                case str(array):
+                    lines.append(f"{declaration} = {array};")
+                case int(length):
+                    lines.append(f"{kind} {self._texts[parameter.base]}[{length}];")
+                case None:
+                    parameters.append(declaration)
+        lines += [""] * bool(lines)
+        lines += self._statements(kernel.body)
+        if result is not None:
+            lines.append(f"return {self._text(result)};")
+        kind = "void" if result is None else f"inline {TYPES[result.element]}"
+        signature = _wrapped(f"static {kind} {name}({', '.join(parameters)})", "")
+        return "\n".join([signature, "{", *(_wrapped(line, INDENT) for line in lines), "}"])
+
+    def _declared(self, name: Value) -> str:
+        text = hint = name.detail[0]
+        taken, number = set(self._texts.values()), 1
+        while text in taken:
+            number += 1
+            text = f"{hint}{number}"
+        self._texts[name] = text
+        return text
+
+    def _statements(self, body: Sequence[Statement]) -> Iterator[str]:
+        for position, statement in enumerate(body):
+            rest = body[position + 1 :]
+            if isinstance(statement, Load) and _may_wait(statement.name, rest):
+                self._texts[statement.name] = self._cell(statement.pointer)
+            elif isinstance(statement, Let) and _is_alias(statement, rest):
+                self._texts[statement.name] = self._texts[statement.value]
+            else:
+                yield from self._lines(statement)
+
+    def _lines(self, statement: Statement) -> Iterator[str]:
+        match statement:
+            case Load(name, pointer):
+                yield self._definition(name, self._cell(pointer))
+            case Let(name, value):
+                yield self._definition(name, self._text(value))
+            case Store(pointer, value):
+                yield f"{self._cell(pointer)} = {self._text(value)};"
+            case Assign(variable, value):
+                yield self._assignment(variable, value)
+            case Effect(kind, _, operands):
+                arguments = (
+                    self._text(x) if isinstance(x, Value) else self._address(x) for x in operands
+                )
+                function = kind if kind in _STANDARD else f"{self.prefix}_{kind}"
+                yield f"{function}({', '.join(arguments)});"
+            case Loop(counter, start, stop, body):
+                first, last = self._index(start), self._index(stop)
+                self._texts = self._texts.new_child()
+                i = self._declared(counter)
+                yield from self._block(f"for (int32_t {i} = {first}; {i} < {last}; {i}++)", body)
+            case If(condition, body, repeat):
+                self._texts = self._texts.new_child()
+                yield from self._block(
+                    f"{'while' if repeat else 'if'} ({self._text(condition)})", body
+                )
+
+    def _block(self, opening: str, body: Sequence[Statement]) -> Iterator[str]:
+        yield f"{opening} {{"
+        yield from (INDENT + line for line in self._statements(body))
+        yield "}"
+        self._texts = self._texts.parents
+
+    def _definition(self, name: Value, text: str) -> str:
+        return (
+            f"{'const ' * (not name.mutable)}{TYPES[name.element]} {self._declared(name)} = {text};"
+        )
+
+    def _assignment(self, variable: Value, value: Value) -> str:
+        name = self._texts[variable]
+        if value.op == "add" and value.operands[0] == variable:
+            return f"{name} += {self._text(value.operands[1])};"
+        if value.op == "fma" and value.operands[2] == variable:
+            return f"{name} += {self._product(*value.operands[:2])};"
+        return f"{name} = {self._text(value)};"
+
+    def _cell(self, pointer: Pointer) -> str:
+        return f"{self._texts[pointer.base]}[{self._index(pointer.offset)}]"
+
+    def _address(self, pointer: Pointer) -> str:
+        return self._texts[pointer.base] if pointer.offset == 0 else f"&{self._cell(pointer)}"
+
+    def _index(self, index: Index) -> str:
+        return self._text(index.value)
+
+    def _product(self, a: Value, b: Value) -> str:
+        """A signed byte times any byte fits even a 16-bit `int`, so those need no casts."""
+        narrow = [x.operands[0] for x in (a, b) if x.op == "cast"]
+        if sorted(x.element for x in narrow) in (["i8", "u8"], ["i8", "i8"]):
+            a, b = sorted(narrow, key=lambda x: x.element, reverse=True)
+        return self._text(Value("mul", "i32", operands=(a, b)))
+
+    def _text(self, value: Value, context: int = _TERNARY) -> str:
+        text, precedence = self._expression(value)
+        return f"({text})" if precedence < context else text
+
+    def _expression(self, value: Value) -> tuple[str, int]:
+        match value.op, value.operands:
+            case (("name" | "variable"), _):
+                return self._texts[value], _ATOM
+            case "number", _:
+                return str(value.detail), _UNARY
+            case "cast", (x,) if TYPES[x.element] == TYPES[value.element]:
+                return self._expression(x)
+            case "cast", (x,):
+                return f"({TYPES[value.element]}){self._text(x, _UNARY)}", _UNARY
+            case "where", operands:
+                test, then, otherwise = (self._text(x, _LOGICAL) for x in operands)
+                return f"{test} ? {then} : {otherwise}", _TERNARY
+            case (("add" | "sub"), (x, y)) if y.op == "number" and y.detail == 0:
+                return self._expression(x)
+            case "add", (x, y) if y.op == "number" and y.detail < 0:
+                return self._expression(x - -y.detail)
+            case "mul", (x, y) if y.op == "number":
+                return (
+                    self._expression(x)
+                    if y.detail == 1
+                    else (f"{y.detail} * {self._text(x, _UNARY)}", _PRODUCT)
+                )
+            case "less", (x, y) if x.op == "number":
+                return f"{self._text(y, _SUM)} >= {x.detail + 1}", _COMPARISON
+            case op, (x, y) if op in _OPERATORS:
+                symbol, precedence = _OPERATORS[op]
+                left, right = (
+                    (_UNARY,) * 2 if op in ("shl", "shr") else (precedence, precedence + 1)
+                )
+                return f"{self._text(x, left)} {symbol} {self._text(y, right)}", precedence
+        self.called.add(value.op)
+        return f"{self.prefix}_{value.op}({', '.join(map(self._text, value.operands))})", _ATOM
+
+
+def _wrapped(line: str, indent: str) -> str:
+    """A long line goes on, further indented, after a space."""
+    if len(indent + line) <= WIDTH:
+        return (indent + line).rstrip()
+    depth = indent + " " * (len(line) - len(line.lstrip())) + INDENT * 2
+    kept = line.replace(" * ", "\0*\0").replace(" *", "\0*").replace("const ", "const\0")
+    pieces = textwrap.wrap(
+        kept, WIDTH, initial_indent=indent, subsequent_indent=depth, break_long_words=False
+    )
+    return "\n".join(pieces).replace("\0", " ")
+
+
+def _nested(body: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop | If):
+            yield from _nested(statement.body)
+
+
+def _written(body: Iterable[Statement]) -> Iterator[Value]:
+    """The pointers that are stored through. A call, like memcpy, writes through its first."""
+    for statement in _nested(body):
+        match statement:
+            case Store(Pointer(base)) | Effect(operands=(Pointer(base), *_)):
+                yield base
+
+
+def _parts(statement: Statement) -> Iterable[Value | Pointer]:
+    match statement:
+        case Load(_, pointer):
+            return (pointer,)
+        case Store(pointer, value):
+            return pointer, value
+        case Let(_, value) | Assign(_, value) | If(value):
+            return (value,)
+        case Loop(_, start, stop):
+            return start.value, stop.value
+    return statement.operands
+
+
+def _mentions(part: Value | Pointer, name: Value) -> bool:
+    if isinstance(part, Pointer):
+        return _mentions(part.offset.value, name)
+    return part == name or any(_mentions(operand, name) for operand in part.operands)
+
+
+def _is_used(name: Value, body: Iterable[Statement]) -> bool:
+    return any(_mentions(part, name) for statement in _nested(body) for part in _parts(statement))
+
+
+def _may_wait(name: Value, rest: Sequence[Statement]) -> bool:
+    """Whether a load can be written where it is used, as memory does not change before then."""
+    for position, statement in enumerate(rest):
+        if not isinstance(statement, Load | Let | Assign):
+            return not _is_used(name, rest[position + isinstance(statement, Store) :])
+    return True
+
+
+def _is_alias(let: Let, rest: Sequence[Statement]) -> bool:
+    """Whether it only renames a variable, and any reader sees the variable's last value."""
+    if let.value.op != "variable" or let.name.mutable:
+        return False
+    changed = (s.variable for s in _nested(rest) if isinstance(s, Assign))
+    return let.value not in changed or not _is_used(let.name, rest)

@@ -1,0 +1,95 @@
+"""Where tensors lie in the arena, and the function under construction that works on them."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from convloom.graph import Array, Shape
+from convloom.kernels.index import Index, IndexLike, Pointer
+from convloom.kernels.language import Kernel
+from convloom.kernels.values import Element, Value
+
+_ELEMENTS: dict[str, Element] = {"int8": "i8", "uint8": "u8", "int16": "i16", "int32": "i32"}
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    size: int
+
+
+def channels_last(shape: Shape) -> Array:
+    """The place of each cell when the channels of one position are neighbours."""
+    places = np.arange(math.prod(shape), dtype=np.int32)
+    return np.moveaxis(places.reshape(*shape[1:], -1), -1, 0).reshape(shape)
+
+
+def row_major(shape: Shape) -> Array:
+    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A tensor, as the place of each of its cells in a buffer. Moving cells only moves places."""
+
+    buffer: Buffer
+    places: Array
+
+    @staticmethod
+    def fresh(places: Array) -> "View":
+        return View(Buffer(places.size), places)
+
+    @property
+    def is_channels_last(self) -> bool:
+        return np.array_equal(self.places, channels_last(self.places.shape))
+
+    @property
+    def is_row_major(self) -> bool:
+        return np.array_equal(self.places, row_major(self.places.shape))
+
+    def place(self, position: IndexLike, channel: IndexLike) -> Index:
+        """A cell of a view that is either channels last or row major."""
+        channels = len(self.places)
+        if channels == 1 or self.places[1].flat[0] == 1:
+            return Index.of(position) * channels + channel
+        return Index.of(channel) * (self.places.size // channels) + position
+
+
+@dataclass
+class Function:
+    """A kernel, with the buffers that it is passed and the constant arrays that it reads."""
+
+    k: Kernel = field(default_factory=Kernel)
+    buffers: dict[Buffer, Pointer] = field(default_factory=dict)
+    arrays: dict[Value, Array] = field(default_factory=dict)
+    locals: dict[Value, int] = field(default_factory=dict)
+    callees: dict[str, Kernel] = field(default_factory=dict)
+
+    def memory(self, buffer: Buffer, hint: str) -> Pointer:
+        if buffer not in self.buffers:
+            self.buffers[buffer] = self.k.pointer_parameter(hint, "u8")
+        return self.buffers[buffer]
+
+    def stored(self, values: Array, hint: str) -> Pointer:
+        pointer = self.k.pointer_parameter(hint, _ELEMENTS[values.dtype.name])
+        self.arrays[pointer.base] = values
+        return pointer
+
+    def local(self, count: int, hint: str) -> Pointer:
+        """A few int32 on the stack."""
+        pointer = self.k.pointer_parameter(hint, "i32")
+        self.locals[pointer.base] = count
+        return pointer
+
+    def call(self, name: str, kernel: Kernel, *arguments: Pointer) -> None:
+        self.callees[name] = kernel
+        self.k.effect(name, *arguments)
+
+    def copy(self, target: Pointer, source: Pointer, count: int) -> None:
+        if count == 1:
+            self.k.store(target, self.k.load(source))
+        else:
+            self.k.effect("memcpy", target, source, Index(count).value)
+
+    def fill(self, target: Pointer, code: int, count: int) -> None:
+        self.k.effect("memset", target, Index(code).value, Index(count).value)

@@ -1,0 +1,52 @@
+"""Run the float and the int8 model side by side on the same samples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convloom.data import Split
+from convloom.data.progress import progress_bar
+from convloom.evaluation.scores import Scores
+from convloom.graph import Array, Graph
+from convloom.quantization.diagnosis import decibels, energy
+from convloom.quantization.running import Batched
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Shares are from 0 to 1. Agreement needs a classifier, and accuracy labels too."""
+
+    samples: int
+    output_db: float
+    agreement: float | None = None
+    float_accuracy: float | None = None
+    int8_accuracy: float | None = None
+
+
+def compared(
+    graphs: tuple[Graph, Graph],
+    split: Split,
+    scores: Scores | None,
+    labels: Array | None,
+    threads: int | None,
+) -> Comparison:
+    """`output_db` is that of the output with the most noise."""
+    runs = [Batched(graph, len(split), threads) for graph in graphs]
+    energies = np.zeros((len(graphs[0].outputs), 2))
+    answers = []
+    with progress_bar(f"Comparing on {len(split):,} samples", len(split)) as advance:
+        for batch in split.batches(runs[0].size):
+            results = [run(batch) for run in runs]
+            energies += [
+                (energy(exact), energy(exact.astype(np.float32) - rough))
+                for exact, rough in zip(*results, strict=True)
+            ]
+            if scores:
+                answers.append([scores.probabilities(outputs).argmax(1) for outputs in results])
+            advance(len(batch))
+    output_db = min(decibels(*pair) for pair in energies.tolist())
+    if not scores:
+        return Comparison(len(split), output_db)
+    before, after = np.concatenate(answers, axis=1)
+    accuracies = [] if labels is None else [float((y == labels).mean()) for y in (before, after)]
+    return Comparison(len(split), output_db, float((before == after).mean()), *accuracies)
