@@ -18,15 +18,16 @@ from convloom.deployment import Folder, open_folder
 from convloom.errors import ConvloomError
 from convloom.files import PathLike
 from convloom.hardware.parts import Part, find_part
-from convloom.hardware.tools import find_tool, run_tool
 from convloom.report import Report
+from convloom.tools import find_tool, run_tool
 
 TARGET_MHZ = 100
 _ADVICE = 'in a clone of convloom, run: pip install ".[fpga]"'
 _ECP5_PACKAGE, _ECP5_PINS = "CABGA381", 197
+_TIMING_WEIGHT = 30  # at nextpnr's 10, registers stray from the DSPs and RAMs that they serve
 
 _FLOWS = {
-    "xc7": ["synth_xilinx -family xc7 -flatten -noiopad"],
+    "xc7": ["synth_xilinx -family xc7 -flatten -noiopad", "write_verilog -noattr netlist.v"],
     "ecp5": ["synth_ecp5 -json netlist.json"],
 }
 
@@ -54,6 +55,12 @@ class Synthesis(Report):
     dsps: int
     brams: float
     fmax_mhz: float | None = None
+
+    @staticmethod
+    def of(part: Part, cells: Mapping[str, int]) -> "Synthesis":
+        """From the number of cells of each type."""
+        luts, flip_flops, dsps, brams = (_count(cells, resource) for resource in _CELLS)
+        return Synthesis(part, int(luts), int(flip_flops), int(dsps), brams)
 
     @property
     def usage(self) -> list[tuple[str, float, int]]:
@@ -104,10 +111,7 @@ def synth(folder: PathLike, part: str, *, seed: int = 1, keep: PathLike | None =
     with _workplace(keep) as work:
         run_yosys(exported, work, [*_FLOWS[device.family], "tee -q -o cells.json stat -json"])
         statistics = json.loads((work / "cells.json").read_bytes())["design"]
-        used = {name: _count(statistics["num_cells_by_type"], name) for name in _CELLS}
-        result = Synthesis(
-            device, int(used["luts"]), int(used["flip_flops"]), int(used["dsps"]), used["brams"]
-        )
+        result = Synthesis.of(device, statistics["num_cells_by_type"])
         if device.family == "ecp5" and result.fits:
             fmax = _route(device, work, seed, statistics["num_port_bits"])
             return replace(result, fmax_mhz=fmax)
@@ -133,6 +137,8 @@ def run_yosys(exported: Folder, work: Path, commands: Sequence[str]) -> None:
 def top_module(exported: Folder) -> str:
     if exported.target == "c":
         raise ConvloomError(f"{exported.path} holds C; give a folder from export --to verilog")
+    if "hardware" in exported.settings:
+        raise ConvloomError(f"{exported.path} holds only a program; give the folder of its design")
     top = exported.settings.get("top")
     if not isinstance(top, str) or not re.fullmatch(r"\w+", top, re.ASCII):
         raise ConvloomError(f"the manifest of {exported.path} names no top module; export again")
@@ -170,6 +176,7 @@ def _route(part: Part, work: Path, seed: int, port_bits: int) -> float:
     command = [_nextpnr(), f"--{part.name.removeprefix('ecp5-')}", "--package", _ECP5_PACKAGE]
     command += ["--json", "netlist.json", "--report", "timing.json", "--log", "nextpnr.log"]
     command += ["--freq", str(TARGET_MHZ), "--timing-allow-fail", "--seed", str(seed), "--quiet"]
+    command += ["--placer-heap-timingweight", str(_TIMING_WEIGHT)]
     if port_bits > _ECP5_PINS:  # buses that are meant to stay inside the chip
         command.append("--out-of-context")
     run_tool(command, work, f"nextpnr cannot place the design on {part.name}; try a smaller one")

@@ -9,7 +9,7 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from convloom.deployment import Deployment, comment_text, identifier, write_folder
+from convloom.deployment import Deployment, comment_text, identifier, render, write_folder
 from convloom.graph import Node, Quantization, format_shape
 from convloom.graph.ops.integer import quantization_of
 from convloom.hardware.library import hex_of_bytes, modules_used_by
@@ -18,7 +18,9 @@ from convloom.hardware.stream.lowering import Pipeline, channels_last
 from convloom.hardware.stream.moving import Entry, Exit
 from convloom.hardware.stream.plan import Layer, Plan
 from convloom.report import Report
+from convloom.wording import counted
 
+_PACKAGE = "convloom.hardware.stream"
 _HERE = Path(__file__).parent
 _BENCH_SAMPLES = 3
 _INDENT = " " * 6
@@ -79,9 +81,10 @@ def export_stream(
         "input": _port(pipeline, core.inputs[0], "input", files),
         "outputs": [_port(pipeline, y, f"output_{i}", files) for i, y in enumerate(core.outputs)],
     }
-    files["README.md"] = _rendered("README.md", context)
-    files[f"tb/{bench_name(top)}.v"] = _rendered("testbench.v", context)
-    files[f"rtl/{top}.v"] = source = _rendered("top.v", context)
+    context |= {"heading": _heading, "parameters": _parameters, "connections": _connections}
+    files["README.md"] = render(_PACKAGE, "README.md.jinja", **context)
+    files[f"tb/{bench_name(top)}.v"] = render(_PACKAGE, "testbench.v.jinja", **context)
+    files[f"rtl/{top}.v"] = source = render(_PACKAGE, "top.v.jinja", **context)
     files |= {f"rtl/{n}": text for n, text in modules_used_by(source, [_HERE / "rtl"]).items()}
 
     settings = {"top": top, "multipliers": plan.multipliers, "cycles_per_sample": plan.cycles}
@@ -106,30 +109,12 @@ def _port(pipeline: Pipeline, node: Node, role: str, files: dict[str, str]) -> _
     return _Port(comment_text(node.label), format_shape(node.shape), words, quantization_of(node))
 
 
-def _rendered(template: str, context: dict[str, Any]) -> str:
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE / "templates"),
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters |= {
-        "comment_text": comment_text,
-        "heading": _heading,
-        "parameters": _parameters,
-        "connections": _connections,
-    }
-    return environment.get_template(f"{template}.jinja").render(context)
-
-
 def _heading(layer: Layer) -> str:
     if isinstance(layer.stage, Entry | Exit):
         return f"The {layer.kind} port"
-    facts = [layer.kind, f"{layer.cycles:,} cycles"]
+    facts = [layer.kind, counted(layer.cycles, "cycle")]
     if layer.multipliers:
-        facts.append(f"{layer.multipliers:,} multiplier{'s' * (layer.multipliers > 1)}")
+        facts.append(counted(layer.multipliers, "multiplier"))
     shape = format_shape(layer.stage.node.shape)
     return f"Layer {comment_text(layer.name)} ({shape}): {', '.join(facts)}"
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from convloom.errors import UnsupportedError
 from convloom.graph import Array, Graph, Input, Node, Shape, Window, format_shape
-from convloom.graph.ops.integer import IntAdd, IntAverage, IntConv, Table
+from convloom.graph.ops.integer import IntAdd, IntAverage, IntConv, IntMul, Table
 from convloom.graph.ops.movement import Concat, Pad, Reshape, Take, Transpose
 from convloom.graph.ops.pooling import MaxPool
 from convloom.hardware.stream.activation import Activation
@@ -146,9 +146,10 @@ def _view(node: Node, views: dict[Node, View]) -> View:
             return _gathered(node, views[x], cells, fill=int(op.value))
         case Take() as op:
             return _gathered(node, views[x], op.evaluate(_indices(x.shape)[np.newaxis]))
+    what = "a product of two tensors" if isinstance(node.op, IntMul) else type(node.op).__name__
     raise UnsupportedError(
-        f"cannot stream {node.label}: there is no hardware for a product of two tensors; "
-        "remove the gate from the net, or export it --to c"
+        f"cannot stream {node.label}: there is no hardware for {what}; "
+        "take it out of the net, or export --to c"
     )
 
 

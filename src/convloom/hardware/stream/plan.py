@@ -19,6 +19,7 @@ from convloom.hardware.stream.lowering import Pipeline, lower
 from convloom.hardware.stream.moving import Entry, Exit
 from convloom.hardware.stream.stage import Fold, Stage
 from convloom.report import Report
+from convloom.wording import counted, percent, printable
 
 DEFAULT_MULTIPLIERS = 64
 MAX_WEIGHTS = 1 << 23  # about the block RAM of the largest FPGAs
@@ -125,7 +126,7 @@ class Plan(Report):
 
     def fits(self, part: Part) -> bool:
         luts, blocks = self.size_on(part)
-        return luts <= part.luts and blocks <= part.ram_blocks
+        return self.multipliers <= part.dsps and luts <= part.luts and blocks <= part.ram_blocks
 
     def needs(self, part: Part) -> str:
         luts, blocks = self.size_on(part)
@@ -140,9 +141,9 @@ class Plan(Report):
         at_limit = slowest.cycles == min(fold.cycles for fold in slowest.stage.folds())
         limit = ", which more multipliers would not speed up" if at_limit else ""
         lines = [
-            f"A sample every {self.cycles:,} cycles, on {self.multipliers:,} of {self.budget:,} "
-            f"multipliers that are {self.utilisation:.0%} busy.",
-            f"The bottleneck is {slowest.name}{limit}.",
+            f"A sample every {counted(self.cycles, 'cycle')}, on {self.multipliers:,} of "
+            f"{counted(self.budget, 'multiplier')}, {percent(self.utilisation)} busy.",
+            f"The bottleneck is {printable(slowest.name)}{limit}.",
             f"A lone sample takes at most {self.latency:,} cycles. "
             f"Weights and buffers take {self.memory_bits // 8:,} bytes.",
         ]
@@ -170,11 +171,11 @@ class Plan(Report):
             table.add_column(heading, justify="right")
         for layer in self.layers:
             table.add_row(
-                Text(layer.name),
+                Text(printable(layer.name)),
                 layer.kind,
                 f"{layer.multipliers:,}" if layer.multipliers else "",
                 f"{layer.cycles:,}",
-                f"{layer.utilisation:.0%}" if layer.utilisation else "",
+                percent(layer.utilisation) if layer.utilisation else "",
                 f"{layer.memory_bits // 8:,}" if layer.memory_bits else "",
             )
         return Group(table, *map(Text, self.summary))
@@ -218,11 +219,6 @@ def _check_layers(core: Graph, part: Part | None) -> int:
 
 
 def _budget(least: int, multipliers: int | None, part: Part | None) -> int:
-    if part and multipliers is not None and multipliers > part.dsps:
-        raise UnsupportedError(
-            f"{part.name} has {part.dsps} multipliers, not {multipliers:,}; "
-            "ask for fewer, or leave out --multipliers"
-        )
     if multipliers is None:
         multipliers = part.dsps if part else max(DEFAULT_MULTIPLIERS, least)
     if multipliers < least:

@@ -1,5 +1,6 @@
 """Simulate an exported streaming design with Verilator, and compare it with the integer model."""
 
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +14,10 @@ from convloom.hardware.stream.export import bench_name
 from convloom.hardware.stream.lowering import Pipeline, lower
 from convloom.hardware.stream.simulation import Run, simulate
 from convloom.hardware.synthesis import top_module
+from convloom.wording import counted
 
 _FEWEST_TIMED = 4  # samples for the pipeline to fill and settle
 _STRESSED = 3  # samples that run again, with stalls and a reset
-_CYCLES_WORTH_OPTIMISING = 300_000
 
 
 def verify_stream(
@@ -28,10 +29,10 @@ def verify_stream(
     inputs = pipeline.input_bytes(codes)
     expected = pipeline.output_bytes(deployment.expected(codes))
     multipliers, planned = _planned(folder)
-    program = [_build(folder, cycles=planned * len(codes))]
+    program = [build_bench(folder)]
 
     rows = np.arange(max(len(codes), _FEWEST_TIMED)) % len(codes)
-    run = timed = simulate(program, folder.path, inputs[rows], expected[rows])
+    timed = simulate(program, folder.path, inputs[rows], expected[rows])
     _check_complete(timed, len(rows))
     results, notes = timed.results[: len(codes)].copy(), []
     if (results == expected).all():
@@ -57,6 +58,8 @@ def verify_stream(
     }
     outputs = pipeline.outputs(results)
     result = compare("the Verilog", deployment, codes, outputs, probe, figures)
+    if result.passed:
+        _check_weights(folder, len(codes))
     return replace(result, notes=result.notes + tuple(notes))
 
 
@@ -67,11 +70,12 @@ def _planned(folder: Folder) -> tuple[int, int]:
     return multipliers, cycles
 
 
-def _build(folder: Folder, cycles: int) -> Path:
+def build_bench(folder: Folder) -> Path:
+    """The folder's own testbench and design, as a program."""
     bench = bench_name(top_module(folder))
     files = [folder.path / "tb" / name for name in (f"{bench}.v", "convloom_bench.v", "main.cpp")]
     files += sorted((folder.path / "rtl").glob("*.v"))
-    return verilator.build(files, bench, optimise=int(cycles > _CYCLES_WORTH_OPTIMISING))
+    return verilator.build(files, bench)
 
 
 def _check_complete(run: Run, samples: int) -> None:
@@ -80,6 +84,19 @@ def _check_complete(run: Run, samples: int) -> None:
             f"the simulation gave {len(run.results):,} of {samples:,} results and then said "
             f"{run.verdict!r}; if the Verilog was edited, export it again"
         )
+
+
+def _check_weights(folder: Folder, samples: int) -> None:
+    """A wrong weight may lie where these samples never show it, as on a unit that stayed at 0."""
+    for name, digest in folder.digests.items():
+        if name.startswith("weights/"):
+            file = folder.path / name
+            content = file.read_bytes().replace(b"\r\n", b"\n") if file.is_file() else b""
+            if hashlib.sha256(content).hexdigest() != digest:
+                raise ConvloomError(
+                    f"{file} is not as it was exported. The {counted(samples, 'sample')} run "
+                    "did not show it, but others may; export again with --force"
+                )
 
 
 def _layers_seen(pipeline: Pipeline, run: Run) -> dict[Node, Array]:

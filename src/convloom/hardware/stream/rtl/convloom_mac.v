@@ -52,7 +52,7 @@ module convloom_mac #(
   reg first_step, finished;
   wire accumulate = arriving && advance;
 
-  convloom_delay #(.CYCLES(3 + $clog2(TERMS))) beside_trees (
+  convloom_delay #(.CYCLES(4 + $clog2(TERMS))) beside_trees (
       .clk(clk), .rst(rst), .enable(advance), .in(in_valid), .out(arriving)
   );
   convloom_tally #(.COUNT(STEPS)) steps (.clk(clk), .rst(rst), .step(accumulate), .last(last_step));
@@ -77,10 +77,15 @@ module convloom_mac #(
         localparam LANE = (t / CHANNELS * GROUPS + u / FILTERS) * CHANNELS + t % CHANNELS;
         wire signed [8:0] code = {1'b0, codes[LANE*8+:8]};
         wire signed [7:0] weight = weights[(u*TERMS+t)*8+:8];
-        reg signed [SUM_BITS-1:0] product;
+        reg signed [SUM_BITS-1:0] product, carried;
 
-        always @(posedge clk) if (advance) product <= code * weight;
-        assign products[t*SUM_BITS+:SUM_BITS] = product;
+        // Two registers, so that one can sit by the DSP and the other by the adder.
+        always @(posedge clk)
+          if (advance) begin
+            product <= code * weight;
+            carried <= product;
+          end
+        assign products[t*SUM_BITS+:SUM_BITS] = carried;
       end
 
       convloom_tree #(.TERMS(TERMS), .WIDTH(SUM_BITS)) tree (

@@ -77,7 +77,7 @@ module convloom_bench #(
 
   reg [63:0] cycle = 0, started_at = 0;
   reg [7:0] code, wanted;
-  integer offered, received, wrong, idle;
+  integer offered, received, wrong, idle, found;
 
   // Blocking assignments keep the counts in step with the files.
   // verilator lint_off BLKSEQ
@@ -118,7 +118,8 @@ module convloom_bench #(
       if (s_axis_tready || !s_axis_tvalid) begin
         s_axis_tvalid <= 1'b0;
         if (source_goes && offered / IN_BYTES < samples) begin
-          if ($fscanf(inputs, "%h", code) != 1) fail("the file of inputs is missing or too short");
+          found = $fscanf(inputs, "%h", code);
+          if (found != 1) fail("the file of inputs is missing or too short");
           offered = offered + 1;
           {s_axis_tvalid, s_axis_tlast, s_axis_tdata} <= {1'b1, offered % IN_BYTES == 0, code};
         end
@@ -133,9 +134,10 @@ module convloom_bench #(
       if (m_axis_tvalid && m_axis_tready) begin
         idle = 0;
         received = received + 1;
-        if ($fscanf(expected, "%h", wanted) != 1) fail("the expected file is missing or too short");
+        found = $fscanf(expected, "%h", wanted);
+        if (found != 1) fail("the expected file is missing or too short");
         if (m_axis_tdata !== wanted) wrong = wrong + 1;
-        if (m_axis_tlast !== (received % OUT_BYTES == 0)) fail("TLAST is not on a result's last byte");
+        if (m_axis_tlast !== (received % OUT_BYTES == 0)) fail("TLAST is on the wrong byte");
         if (recording) $fwrite(outputs, "%h", m_axis_tdata);
         if (recording && m_axis_tlast) $fwrite(outputs, " %0d\n", cycle - started_at + 1);
         if (received / OUT_BYTES == samples) conclude;
