@@ -1,7 +1,7 @@
 """Train on centred digits, and test on digits moved by up to four pixels.
 
-A convolution's output moves with its input, so a dense layer after it is still thrown. Pooling is
-what makes a net forget where a feature was.
+A convolution's output moves with its input, so a dense layer after it is still thrown, with or
+without small pools. Only pooling over the whole map makes a net forget where a feature was.
 """
 
 import argparse

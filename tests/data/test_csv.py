@@ -65,6 +65,12 @@ def test_encodings_and_decimal_commas(tmp_path, encoding):
     np.testing.assert_allclose(data.whole.take([0, 1]), [[0.5, -1.25, 3], [2, 0.01, 4.25]])
 
 
+def test_whatever_is_not_read_is_told(tmp_path):
+    assert read(tmp_path, KAGGLE).notes == ()
+    assert read(tmp_path, SAME_TABLE["units"]).notes == ("skipped, as headings: line 2",)
+    assert "'Usage'" in read(tmp_path, SAME_TABLE["remarks"]).notes[0]
+
+
 def test_a_gzipped_table(tmp_path):
     data = read(tmp_path, gzip.compress(KAGGLE.encode()), "DATA.CSV.GZ")
     np.testing.assert_array_equal(data.whole[:], X)
@@ -94,6 +100,9 @@ def test_a_competitions_folder(tmp_path):
     assert len(load_data(tmp_path).test) == 3
     (tmp_path / "mnist_test.csv").write_text(text(FIRST[:5]))
     assert len(load_data(tmp_path).test) == 5
+    (tmp_path / "fashion_train.csv").write_text(KAGGLE)
+    with refused("several tables"):
+        load_data(tmp_path)
 
 
 def with_cell(row, column, cell):
@@ -115,6 +124,9 @@ def with_cell(row, column, cell):
         (with_cell(0, 0, "l"), "line 1: the label 'l' is not a number"),
         (with_cell(6, 0, "1.5"), "line 7: the label '1.5' is not a class"),
         (with_cell(6, 0, "1e999"), "line 7: the label '1e999' is not a class"),
+        ("0" + ",nan" * 12 + "\n" + text(FIRST), "line 1, column 2: 'nan' is not"),
+        ('1,2,cat\n3,4,"dog\n5,6,cat\n', "check that every quote is closed"),
+        ('1,2,cat\n3,4,"dog\n5,6,cat"\n', "line 3: the label runs over several lines"),
         ("1,2,3\n" + text(FIRST), "line 1: 3 values where"),
         ("7\n" + text(FIRST), "line 1: 1 value where"),
         (KAGGLE[:-9], "line 13: .* values where the other rows have 13"),

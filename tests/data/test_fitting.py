@@ -102,6 +102,9 @@ def test_pixels_are_brought_to_the_range_that_the_model_trained_on():
     assert on_fractions.picture == Picture(white=1)
     np.testing.assert_allclose(fitted(FIRST, on_fractions), FIRST / 255, rtol=1e-6)
 
+    np.testing.assert_array_equal(fitted(FIRST % 2, on_fractions), FIRST % 2)
+
     on_bytes = replace(described(blank, load_data((FIRST, labels))), normalization=Normalization())
     np.testing.assert_allclose(fitted(FIRST / 255, on_bytes), FIRST, rtol=1e-6)
+    np.testing.assert_array_equal(fitted(FIRST % 2.0, on_bytes), FIRST % 2)
     np.testing.assert_allclose(fitted(FIRST / 255, blank), FIRST / 255, rtol=1e-6)

@@ -42,6 +42,12 @@ def test_names_match_across_case_and_accent_encodings():
     assert (data.train.labels.tolist(), data.test.labels.tolist()) == ([1, 1, 2, 0, 0, 0], [0])
 
 
+def test_single_letters_keep_their_case_and_merges_are_told():
+    data = load_data((X, ["A", "a", "Cat", "cat", "cat", "a"]))
+    assert data.classes == ("A", "a", "cat")
+    assert data.notes == ("merged with the class of that name in another case: Cat",)
+
+
 def test_numerals_sort_by_value():
     assert load_data((X, ["10", "2", "1"] * 2)).classes == ("1", "2", "10")
 

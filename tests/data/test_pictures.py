@@ -139,6 +139,11 @@ def test_unlabelled_test_pictures_give_way_to_val(tmp_path):
     assert "test" in data.notes[0]
 
 
+def test_a_folder_beside_train_is_no_class(tmp_path):
+    plant(tmp_path, "train/a/1.png", "train/b/1.png", "unlabelled/1.png")
+    assert load_data(tmp_path).classes == ("a", "b")
+
+
 def test_a_class_may_be_called_train(tmp_path):
     plant(tmp_path, "bus/1.png", "train/1.png", "train/steam/1.png")
     data = load_data(tmp_path)

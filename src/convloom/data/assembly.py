@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convloom.data.dataset import Dataset, Split
+from convloom.data.naming import listed
 from convloom.data.samples import Finite, Samples
 from convloom.errors import ConvloomError
 from convloom.graph import Array, format_shape
@@ -48,12 +49,18 @@ def assemble(
     labels, names, named = _numbered(parts, tuple(classes))
     splits = [Split(*pair) for pair in zip(samples, labels, strict=True)]
     data = Dataset(name, splits[0], splits[-1], names, named_classes=named)
+    data = data.noting(_merged_spellings(parts[0].labels, names))
     return data if test else _with_hold_out(data)
 
 
 def class_key(name: str) -> str:
-    """Equal for names that differ only in letter case or in how accents are encoded."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """Equal for Cat and cat, and however accents are encoded. The letters A and a differ."""
+    name = _tidy(name)
+    return name.casefold() if len(name) > 1 else name
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip()
 
 
 def is_numeral(name: str) -> bool:
@@ -141,7 +148,7 @@ def _from_names(parts: list[Part], labels: list[Array]) -> tuple[list[Array], tu
     # A class is spelled as most of its training samples spell it.
     uses = np.bincount(rows[: len(labels[0])], minlength=len(spellings))
     for spelling in spellings[np.argsort(-uses, kind="stable")].tolist():
-        names.setdefault(class_key(spelling), unicodedata.normalize("NFC", spelling).strip())
+        names.setdefault(class_key(spelling), _tidy(spelling))
     if len(names) > MOST_CLASSES:
         raise ConvloomError(
             f"{parts[0].where} has {len(names):,} different labels, and the limit is "
@@ -157,6 +164,13 @@ def _from_names(parts: list[Part], labels: list[Array]) -> tuple[list[Array], tu
             "lacks; correct the name, or add training samples of that class"
         )
     return [first, second][: len(labels)], classes
+
+
+def _merged_spellings(labels: Array | None, classes: tuple[str, ...]) -> str:
+    if labels is None or labels.dtype.kind != "U":
+        return ""
+    others = sorted({_tidy(spelling) for spelling in np.unique(labels)} - set(classes))
+    return f"merged with the class of that name in another case: {listed(others)}" if others else ""
 
 
 def _in_order(names: list[str]) -> tuple[str, ...]:

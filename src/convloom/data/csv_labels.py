@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from convloom.data.csv_rows import Table, as_number, is_number
+from convloom.data.csv_rows import NOT_NUMBERS, Table, as_number, is_number
 from convloom.errors import ConvloomError
 from convloom.graph import Array
 
 # The first of these that a header has names the labels.
 LABEL_NAMES = ("label", "labels", "class", "classes", "target", "category", "digit", "y")
 ROW_NAMES = ("unnamed: 0", "id", "index", "imageid", "image_id", "file", "filename", "path")
-MISSING = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null")
+MISSING = ("", "-", *NOT_NUMBERS)
 
 
 def idle_columns(table: Table) -> list[int]:
@@ -86,8 +86,10 @@ def parse_labels(cells: Sequence[str], lines: Sequence[int], path: Path) -> Arra
         return ConvloomError(f"{path}, line {line}: {cause}; mend or remove that line")
 
     for cell, count in counts.items():
-        if cell.lower() in MISSING and (is_numeric or cell.lower() not in ("na", "-", "?")):
+        if cell.lower() in MISSING and (is_numeric or cell.lower() not in ("na", "inf", "-", "?")):
             raise refuse(cell, "the label is missing")
+        if "\n" in cell or "\r" in cell:
+            raise refuse(cell, "the label runs over several lines, so a quote may be astray")
         if is_number(cell) and not _is_whole(cell):
             raise refuse(cell, f"the label {cell!r} is not a class, being no whole number")
         if is_numeric and not is_number(cell) and (count == 1 or len(cell) > 1):

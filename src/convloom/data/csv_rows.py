@@ -22,6 +22,7 @@ ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # A comma comes late, since it may be the decimal mark of a file that uses one of the others.
 SEPARATORS = "\t;|, "
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+NOT_NUMBERS = ("nan", "inf", "-inf", "na", "n/a", "#n/a", "null", "?")
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,13 @@ class Row:
 class Table:
     """Each row has `width` cells, and so has the header if there is one.
 
+    `skipped_lines` are those above the samples, but for a plain header.
     `remark_columns` have no number in the first rows, and no name such as pixel7.
     """
 
     header: list[str] | None
     width: int
+    skipped_lines: list[int]
     remark_columns: set[int]
     rows: Iterator[Row]
 
@@ -99,7 +102,7 @@ def _separator(head: list[str]) -> str:
 
 def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
     """The rows that are not blank."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
@@ -122,27 +125,27 @@ def _table(path: Path, rows: Iterator[Row]) -> Table:
     start = min(_extent(row)[0] for row in numeric)
     end = Counter(_extent(row)[1] for row in numeric).most_common(1)[0][0]
 
-    above = head[: head.index(numeric[0])]
+    above, below = head[: head.index(numeric[0])], head[head.index(numeric[0]) :]
     # Of the full rows above the numbers, the one that tells columns apart is not units or groups.
     full = [row for row in above if 2 * _filled(row) > end - start]
     header = max(full, key=lambda row: len(set(row.cells)), default=None)
-    if header:
-        end = max(end, _extent(header)[1])
-        start = min(start, _extent(header)[0])
-    body = (
-        row for row in chain(head[len(above) :], rows) if not header or row.cells != header.cells
-    )
-    names = [cell.strip() for cell in _cut(header, start, end, path).cells] if header else None
-    with_numbers = {
-        column - start
-        for row in numeric
-        for column, cell in enumerate(row.cells)
-        if is_number(cell)
-    }
-    unnumbered = {column for column, name in enumerate(names or ()) if not re.search(r"\d", name)}
-    return Table(
-        names, end - start, unnumbered - with_numbers, (_cut(row, start, end, path) for row in body)
-    )
+    skipped = [row.line for row in above if row is not header or _is_numeric(row)]
+    if header is None:
+        body = (_cut(row, start, end, path) for row in chain(below, rows))
+        return Table(None, end - start, skipped, set(), body)
+
+    start, end = min(start, _extent(header)[0]), max(end, _extent(header)[1])
+    names = [cell.strip() for cell in _cut(header, start, end, path).cells]
+    # Files that were joined end to end repeat their header.
+    body = (_cut(row, start, end, path) for row in chain(below, rows) if row.cells != header.cells)
+    return Table(names, end - start, skipped, _remark_columns(names, numeric, start), body)
+
+
+def _remark_columns(names: list[str], numeric: list[Row], start: int) -> set[int]:
+    unnumbered = {column for column, name in enumerate(names) if not re.search(r"\d", name)}
+    for row in numeric:
+        unnumbered -= {column for column, cell in enumerate(row.cells[start:]) if is_number(cell)}
+    return unnumbered
 
 
 def _extent(row: Row) -> tuple[int, int]:
@@ -154,17 +157,21 @@ def _filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row.cells)
 
 
+def _is_numeric(row: Row) -> bool:
+    """A damaged row of numbers still is, so that it gets reported and is not taken for a title."""
+    numbers = sum(is_number(cell) or cell.strip().lower() in NOT_NUMBERS for cell in row.cells)
+    return numbers >= min(2, _filled(row)) and 2 * numbers >= _filled(row)
+
+
 def _is_data(row: Row) -> bool:
-    """Not a title, nor a header. A damaged row of numbers is data, so that it gets reported."""
-    numbers = [cell.strip() for cell in row.cells if is_number(cell)]
-    if len(numbers) < min(2, _filled(row)) or 2 * len(numbers) < _filled(row):
-        return False
+    """A header may be numbers too: wavelengths, say, or the 0, 1, 2 that pandas writes."""
     if {"label", "labels", "class"} & {cell.strip().lower() for cell in row.cells}:
         return False
-    counts_columns = any(
+    numbers = [cell.strip() for cell in row.cells if is_number(cell)]
+    counts_columns = len(numbers) > 3 and any(
         numbers == [str(first + column) for column in range(len(numbers))] for first in (0, 1)
     )
-    return not (counts_columns and len(numbers) > 3)
+    return _is_numeric(row) and not counts_columns
 
 
 def _cut(row: Row, start: int, end: int, path: Path) -> Row:

@@ -76,7 +76,7 @@ class Split:
         if self.dtype == np.uint8:
             return 255.0
         values = self.glimpse()
-        if values.min() < 0 or values.max() > 255:
+        if values.min() < 0 or values.max() > 255 or 1 < values.max() < 128:
             return None
         return 1.0 if values.max() <= 1 else 255.0
 
@@ -120,6 +120,8 @@ class Dataset:
     """Whether the samples can still be decoded at any size and in any colours."""
     notes: tuple[str, ...] = ()
     """What was decided for the user, which commands print."""
+    preparation: tuple[str, ...] = ()
+    """Those of the notes that say how samples are changed for a model."""
 
     @property
     def shape(self) -> Shape:

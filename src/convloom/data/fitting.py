@@ -32,10 +32,14 @@ def fit(data: Dataset, model: Model) -> Dataset:
             f"{model.name} has {len(model.graph.inputs)} inputs, and data can feed only one; "
             "call convloom.compile(model) with an array for each"
         )
-    if data.from_picture_files:
-        data = _decoding(data, model)
-    data = _typed(_scaled(_shaped(data, model), model), model)
-    return replace(data, channels_first=not model.channels_last, from_picture_files=False)
+    decoded = _decoding(data, model) if data.from_picture_files else data
+    fitted = _typed(_scaled(_shaped(decoded, model), model), model)
+    return replace(
+        fitted,
+        channels_first=not model.channels_last,
+        from_picture_files=False,
+        preparation=data.preparation + fitted.notes[len(data.notes) :],
+    )
 
 
 def described(model: Model, data: Dataset) -> Model:
@@ -59,7 +63,7 @@ def picture_shape(model: Model, own: Shape) -> Shape:
         )
     if model.picture.white is None:
         raise ConvloomError(
-            f"{model.name} was trained on values outside 0 to 255, so it is not known how to "
+            f"{model.name} was trained on values unlike pixels, so it is not known how to "
             "scale a picture for it; give it arrays prepared as its training data was"
         )
     return shape
@@ -184,14 +188,17 @@ def _resized(data: Dataset, wanted: Shape, model: Model) -> Dataset:
 
 
 def _scaled(data: Dataset, model: Model) -> Dataset:
-    """Pixels in the range that the model was trained on, where both ranges are known."""
-    if model.picture.white == 1 and data.test.dtype == np.uint8:
+    """Pixels in the range that the model was trained on, where both ranges are evident."""
+    white, are_bytes = model.picture.white, data.test.dtype == np.uint8
+    if white == 1 and are_bytes and (data.from_picture_files or data.train.glimpse().max() > 1):
         note = "divided by 255, since the model was trained on 0 to 1"
         return _mapped(data, lambda batch: batch / np.float32(255)).noting(note)
-    was_trained_on_bytes = model.classes and model.normalization and model.picture.white == 255
-    if was_trained_on_bytes and data.train.white() == 1:
-        note = "multiplied by 255, since the model was trained on 0 to 255"
-        return _mapped(data, lambda batch: batch * np.float32(255)).noting(note)
+    was_trained_here = model.classes and model.normalization
+    if white == 255 and was_trained_here and len(model.input_shape) == 3 and not are_bytes:
+        values = data.train.glimpse()
+        if values.min() >= 0 and values.max() <= 1 and (values % 1).any():
+            note = "multiplied by 255, since the model was trained on 0 to 255"
+            return _mapped(data, lambda batch: batch * np.float32(255)).noting(note)
     return data
 
 

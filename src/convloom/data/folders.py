@@ -93,7 +93,7 @@ def read_picture_folder(folder: Path) -> Dataset:
     return data.noting(
         _left_out("in no class's folder", classless),
         _left_out("not pictures, or folders with none", passed_over),
-        _left_out("not needed as a test split", [str(each.path) for each in unused]),
+        _left_out("neither the training nor the test split", [str(each.path) for each in unused]),
     )
 
 
@@ -132,7 +132,8 @@ def _splits(tree: Tree) -> tuple[Tree | None, Tree | None, list[Tree]]:
         roles[split_role(branch.path.name)].append(branch)
     trains, tests = roles["train"], roles["test"] + roles["val"]
     # Among bus/, car/ and train/, the last is a class.
-    is_split = not roles[None] or bool(trains and tests and trains[0].has_classes)
+    train_has_classes = trains and trains[0].has_classes and (tests or not trains[0].pictures)
+    is_split = not roles[None] or train_has_classes
     if not is_split or not trains:
         if tests and not roles[None]:
             return None, tests[0], tests[1:]

@@ -23,7 +23,8 @@ PICTURE_SUFFIX = re.compile(
     re.IGNORECASE,
 )
 SPLIT = re.compile(
-    r"(.*[-_ .])?((?P<train>train(ing)?)|(?P<test>test(ing)?)|(?P<val>val|valid|validation|dev))"
+    r"(.*[-_ .])?"
+    r"((?P<train>train(ing)?)|(?P<test>test(ing)?)|(?P<val>val|valid|validation|dev|eval))"
     r"([-_ ]?(set|data|images))?",
     re.IGNORECASE,
 )

@@ -37,13 +37,25 @@ def read_table(path: Path) -> Dataset:
 
 
 def read_table_folder(folder: Path) -> Dataset | None:
-    """The training and test files of a folder that holds no pictures or subfolders."""
+    """The only table, or the training and test ones, of a folder with no pictures or subfolders."""
     paths = visible(folder)
-    roles = {split_role(SUFFIX.sub("", path.name)): path for path in paths if is_table(path)}
-    if "train" not in roles or any(p.is_dir() or PICTURE_SUFFIX.search(p.name) for p in paths):
+    if any(path.is_dir() or PICTURE_SUFFIX.search(path.name) for path in paths):
         return None
-    train, note = _part(roles["train"])
-    tests = (_part(roles[role])[0] for role in ("test", "val") if role in roles)
+    tables = [path for path in paths if is_table(path)]
+    tables = [path for path in tables if ".txt" not in path.name.lower()] or tables
+    if len(tables) < 2:
+        return read_table(tables[0]) if tables else None
+
+    def named(role: str) -> list[Path]:
+        return [path for path in tables if split_role(SUFFIX.sub("", path.name)) == role]
+
+    if len(named("train")) != 1 or len(named("test")) > 1:
+        raise ConvloomError(
+            f"{folder} holds several tables ({listed([path.name for path in tables])}); give one "
+            "of them, or a folder with one called train.csv and one called test.csv"
+        )
+    train, note = _part(named("train")[0])
+    tests = (_part(path)[0] for path in named("test") + named("val"))
     # A competition's test file comes without labels.
     test = next((part for part in tests if part.labels is not None), None)
     return assemble(str(folder), train, test).noting(note)
@@ -77,19 +89,24 @@ def _convert(path: Path, out: BinaryIO) -> None:
         if len(ends) == 2:
             chosen = csv_labels.label_end(reading.ends, reading.largest, path)
 
-        labels, notes = np.empty(0), []
+        labels: Array = np.empty(0)
         if chosen is not None:
             labels = csv_labels.parse_labels(reading.ends[chosen], reading.lines, path)
-        else:
-            notes.append("no column looks like labels")
-        if len(ends) == 2 and chosen is not None:
-            notes.append(f"labels read from the {('first', 'last')[chosen]} column")
-        if table.header and idle:
-            names = listed([repr(table.header[column]) for column in idle])
-            notes.append(f"left out, as not values of the samples: column {names}")
-        np.save(out, np.array("; ".join(notes)))
+        np.save(out, np.array("; ".join(_decisions(table, idle, len(ends), chosen))))
         np.save(out, labels)
         reading.write_samples(out, [end for end in range(len(ends)) if end != chosen])
+
+
+def _decisions(table: Table, idle: list[int], candidates: int, chosen: int | None) -> Iterator[str]:
+    if table.skipped_lines:
+        yield f"skipped, as headings: line {listed(list(map(str, table.skipped_lines)))}"
+    if table.header and idle:
+        names = listed([repr(table.header[column]) for column in idle])
+        yield f"left out, as not values of the samples: column {names}"
+    if chosen is None:
+        yield "no column looks like labels"
+    elif candidates > 1:
+        yield f"labels read from the {('first', 'last')[chosen]} column"
 
 
 class _Reading:

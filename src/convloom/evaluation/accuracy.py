@@ -13,7 +13,7 @@ from rich.text import Text
 
 from convloom.data import Dataset, DataSource, Split, fit, load_data
 from convloom.errors import ConvloomError
-from convloom.evaluation.classifier import Classifier
+from convloom.evaluation.classifier import Classifier, footing, other_notes
 from convloom.files import PathLike
 from convloom.graph import Array
 from convloom.loading import ModelLike, load
@@ -22,6 +22,7 @@ from convloom.report import Report
 from convloom.settings import Numbers, ShapeLike
 from convloom.wording import printable
 
+CORNER = "true \\ predicted"
 WIDEST_GRID = 80
 MOST_CLASSES_LISTED = 30
 MOST_CLASSES_IN_MATRIX = 2048
@@ -39,6 +40,7 @@ class Evaluation(Report):
     predicted: Array
     confidence: Array
     preparation: tuple[str, ...]
+    notes: tuple[str, ...]
 
     @property
     def samples(self) -> int:
@@ -102,6 +104,7 @@ class Evaluation(Report):
             "correct": self.correct,
             "source": self.source,
             "preparation": self.preparation,
+            "notes": self.notes,
             "classes": self.classes,
             "per_class": [
                 {"class": name, "samples": total, "accuracy": hits / total}
@@ -125,18 +128,18 @@ class Evaluation(Report):
             (f"{self.accuracy:.2%}", "bold"),
             printable(f": {self.correct:,} of {self.samples:,} right on {self.source}"),
         )
-        preparation = Text(printable("Preparation: " + "; ".join(self.preparation)))
+        preparation = Text("\n".join(footing(self.preparation, self.notes)))
         cell_width = max(len(str(total)) for _, total, _ in self.per_class) + 1
-        titles_width = max(map(len, self.classes)) + len("99  accuracy")
+        titles_width = max(map(len, (*self.classes, CORNER))) + len("99  accuracy")
         if titles_width + len(self.classes) * max(cell_width, 3) <= WIDEST_GRID:
-            return Group(headline, preparation, self._grid())
-        return Group(headline, preparation, self._class_list(), self._confusion_list())
+            return Group(headline, preparation, "", self._grid())
+        return Group(headline, preparation, "", self._class_list(), "", self._confusion_list())
 
     def _pairs(self) -> Array:
         return np.asarray(self.labels.astype(np.int64) * len(self.classes) + self.predicted)
 
     def _grid(self) -> Table:
-        table = _table("True classes in rows, predicted ones in columns", "class", "accuracy")
+        table = _table(CORNER, "accuracy")
         are_short = max(map(len, self.classes)) <= 2
         for number, name in enumerate(self.classes):
             table.add_column(printable(name) if are_short else str(number), justify="right")
@@ -149,30 +152,24 @@ class Evaluation(Report):
         return table
 
     def _class_list(self) -> Table:
-        rows, title = self.per_class, "By class"
+        rows, title = self.per_class, "class"
         if len(rows) > MOST_CLASSES_LISTED:
             rows = sorted(rows, key=lambda row: row[2] / row[1])[:MOST_CLASSES_LISTED]
-            title = "The hardest classes"
-        table = _table(title, "class", "accuracy", "samples")
+            title = "hardest classes"
+        table = _table(title, "accuracy", "samples")
         for name, total, hits in rows:
             table.add_row(printable(name), f"{hits / total:.1%}", f"{total:,}")
         return table
 
     def _confusion_list(self) -> Table:
-        table = _table("The commonest confusions", "class", "taken for", "times")
+        table = _table("commonest confusions", "taken for", "times")
         for true, predicted, count in self.commonest_confusions():
             table.add_row(printable(true), printable(predicted), f"{count:,}")
         return table
 
 
-def _table(title: str, first: str, *others: str) -> Table:
-    table = Table(
-        title=f"\n{title}",
-        title_justify="left",
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        padding=(0, 0),
-    )
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     table.add_column(first, overflow="fold")
     for heading in others:
         table.add_column(heading, justify="right")
@@ -206,8 +203,10 @@ def evaluate(
     batches = classifier.probabilities(split, device, threads)
     answers = [(rows.argmax(axis=1), rows.max(axis=1)) for rows in batches]
     predicted, confidence = map(np.concatenate, zip(*answers, strict=True))
-    preparation = classifier.preparation(dataset.noting(note))
-    return Evaluation(loaded, source, split, names, labels, predicted, confidence, preparation)
+    preparation, notes = classifier.preparation(dataset), other_notes(dataset.noting(note))
+    return Evaluation(
+        loaded, source, split, names, labels, predicted, confidence, preparation, notes
+    )
 
 
 def _test_split(data: Dataset, model: Model) -> tuple[Split, str]:

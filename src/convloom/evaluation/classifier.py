@@ -15,6 +15,7 @@ from convloom.errors import ConvloomError
 from convloom.evaluation.scores import Scores, find_scores
 from convloom.graph import Array
 from convloom.model import Model
+from convloom.wording import printable
 
 LARGEST_BATCH = 1024
 BATCH_CELLS = 1 << 21
@@ -68,10 +69,10 @@ class Classifier:
     def preparation(self, data: Dataset) -> tuple[str, ...]:
         """All that happens to a sample of the fitted `data` before the first layer."""
         if self.model.normalization:
-            return (*data.notes, f"the model computes {self.model.normalization}")
+            return (*data.preparation, f"the model computes {self.model.normalization}")
         if self.model.classes or self.model.graph.inputs[0].type.dtype != "float32":
-            return data.notes or ("raw values",)
-        return (*data.notes, "raw values (give --mean and --std if the model wants them scaled)")
+            return data.preparation or ("raw values",)
+        return (*data.preparation, "raw values (--mean and --std would scale them)")
 
     def matched(self, data: Dataset, split: Split) -> tuple[Array, tuple[str, ...], str]:
         """`split`'s labels as the model's outputs, the outputs' names, and a note on the match."""
@@ -100,6 +101,17 @@ class Classifier:
             )
         note = "the model has no class names, so the data's are taken in order (or give --classes)"
         return split.labels, data.classes, note
+
+
+def other_notes(data: Dataset) -> tuple[str, ...]:
+    """What was decided about the fitted `data` besides its preparation."""
+    return tuple(note for note in data.notes if note not in data.preparation)
+
+
+def footing(preparation: Sequence[str], notes: Sequence[str]) -> list[str]:
+    """The lines that say what a result rests on."""
+    lines = ["Preparation: " + "; ".join(preparation), *(f"Note: {note}" for note in notes)]
+    return [printable(line) for line in lines]
 
 
 def _class_names(classes: str | Sequence[str], count: int) -> tuple[str, ...]:

@@ -1,10 +1,12 @@
 """Pictures of an evaluation: its confusion matrix and its worst mistakes."""
 
 import math
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
 MOST_CLASSES_NAMED = 50
 MOST_CLASSES_COUNTED = 20
+# Matplotlib's own font, and then those with Chinese, Japanese and Korean on each system.
+FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
 COLUMNS = 6
 LONGEST_NAME = 24
 
@@ -48,8 +52,8 @@ def confusion_figure(result: "Evaluation") -> Figure:
     if count <= MOST_CLASSES_NAMED:
         names = [_label(name) for name in result.classes]
         slant = 90 if max(map(len, names)) > 3 else 0
-        axes.set_xticks(range(count), names, rotation=slant, parse_math=False)
-        axes.set_yticks(range(count), names, parse_math=False)
+        axes.set_xticks(range(count), names, rotation=slant, **_plain_text())
+        axes.set_yticks(range(count), names, **_plain_text())
     if count <= MOST_CLASSES_COUNTED:
         for row, column in np.argwhere(matrix):
             colour = "white" if shares[row, column] > 0.35 else "black"
@@ -70,9 +74,9 @@ def mistakes_figure(result: "Evaluation") -> Figure:
             _label(result.classes[each[row]]) for each in (result.labels, result.predicted)
         )
         title = f"{true}, taken for\n{said} ({result.confidence[row]:.0%})"
-        axes.set_title(title, fontsize=9, parse_math=False)
+        axes.set_title(title, fontsize=9, **_plain_text())
         name = Path(result.split.samples.name(int(row))).name
-        axes.set_xlabel(_label(name), fontsize=8, color="grey", parse_math=False)
+        axes.set_xlabel(_label(name), fontsize=8, color="grey", **_plain_text())
     return figure
 
 
@@ -86,6 +90,13 @@ def _draw(axes: Axes, sample: Array) -> None:
     values = (values - low) / ((high - low) or 1)
     picture = np.moveaxis(values, 0, -1) if len(values) in (3, 4) else values.mean(axis=0)
     axes.imshow(picture, cmap="gray", vmin=0, vmax=1)
+
+
+@cache
+def _plain_text() -> dict[str, Any]:
+    """Settings for a user's names, which are never TeX and may be in any script."""
+    installed = set(font_manager.get_font_names())
+    return {"parse_math": False, "fontfamily": [name for name in FONTS if name in installed]}
 
 
 def _label(name: str) -> str:

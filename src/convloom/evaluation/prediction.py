@@ -10,7 +10,7 @@ from rich.text import Text
 
 from convloom.data import fit
 from convloom.errors import ConvloomError
-from convloom.evaluation.classifier import Classifier
+from convloom.evaluation.classifier import Classifier, footing, other_notes
 from convloom.evaluation.inputs import Inputs, read_inputs
 from convloom.loading import ModelLike, load
 from convloom.report import Report
@@ -41,6 +41,7 @@ class Prediction:
 class Predictions(Report):
     predictions: tuple[Prediction, ...]
     preparation: tuple[str, ...]
+    notes: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.predictions)
@@ -62,13 +63,17 @@ class Predictions(Report):
             }
             for each in self
         ]
-        return {"predictions": predictions, "preparation": self.preparation}
+        return {"predictions": predictions, "preparation": self.preparation, "notes": self.notes}
 
     def __rich__(self) -> RenderableType:
         return Text("\n".join(self._lines()))
 
+    def print(self) -> None:
+        """Unwrapped, so that each file keeps to its own line in a pipe."""
+        print(*self._lines(), sep="\n")
+
     def _lines(self) -> Iterator[str]:
-        yield printable("Preparation: " + "; ".join(self.preparation))
+        yield from footing(self.preparation, self.notes)
         width = min(max(len(each.file) for each in self), WIDEST_FILE_COLUMN)
         for each in self:
             answers = ", ".join(f"{label} ({chance:.1%})" for label, chance in each.top)
@@ -99,10 +104,12 @@ def predict(
     classifier = Classifier.of(loaded, classes, crop)
     names = classifier.classes
     predictions: list[Prediction] = []
-    preparation: dict[str, None] = {}
+    preparation: list[str] = []
+    notes: list[str] = []
     for data, files in read_inputs(inputs, loaded):
         data = fit(data, classifier.model)
-        preparation.update(dict.fromkeys(classifier.preparation(data)))
+        preparation += classifier.preparation(data)
+        notes += other_notes(data)
         unanswered = iter(files)
         for rows in classifier.probabilities(data.test, device, threads):
             ranks = np.argsort(-rows, axis=1, kind="stable")[:, :top]
@@ -110,4 +117,8 @@ def predict(
             for rank, chance in zip(ranks.tolist(), chances.tolist(), strict=True):
                 best = tuple(zip((names[index] for index in rank), chance, strict=True))
                 predictions.append(Prediction(next(unanswered), rank[0], best))
-    return Predictions(tuple(predictions), tuple(preparation))
+    return Predictions(tuple(predictions), _once_each(preparation), _once_each(notes))
+
+
+def _once_each(lines: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(lines))
