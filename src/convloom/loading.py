@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from convloom.errors import ConvloomError, InputShapeNeededError
+from convloom.errors import ConvloomError, InputShapeNeededError, ShapeError
 from convloom.files import PathLike
 from convloom.graph import Graph, Shape, format_shape
 from convloom.layer_text import EXAMPLE, looks_like_layers, parse_layers
@@ -147,7 +147,7 @@ def _built(
         raise ConvloomError(f"--input gives {len(shapes)} shapes, but {name} takes one")
     shape = shapes[0] if shapes else from_data()
     if isinstance(source, str):
-        return Model(build_preset(source, shape, classes), name=name)
+        return Model(_preset(source, shape, classes, is_stated=bool(shapes)), name=name)
     if shape is None:
         raise InputShapeNeededError(
             "this model does not say how large its input is; give the shape of one sample, "
@@ -158,6 +158,17 @@ def _built(
 
         return from_torch(source, shapes or shape, lenient=lenient)
     return Model(build(source, shape), name=name)
+
+
+def _preset(name: str, shape: Shape | None, classes: int | None, is_stated: bool) -> Graph:
+    """A preset for pictures keeps its own size if the data's is too small: they are resized."""
+    own = PRESETS[name].input_shape
+    try:
+        return build_preset(name, shape, classes)
+    except ShapeError:
+        if is_stated or shape is None or not len(shape) == len(own) == 3:
+            raise
+        return build_preset(name, (shape[0], *own[1:]), classes)
 
 
 def _checked(model: Model, shapes: Sequence[Shape]) -> Model:

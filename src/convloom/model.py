@@ -1,12 +1,14 @@
 """A model: a graph, and what a user needs to know to feed it and read its answers."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from convloom.errors import ConvloomError
+from convloom.errors import ConvloomError, ConvloomWarning
 from convloom.files import PathLike
 from convloom.graph import Graph, Shape, format_shape
+from convloom.passes.initialise import seeded
 from convloom.passes.layout import absorb_transposes, is_channels_last
 from convloom.passes.normalize import Normalization, normalized
 
@@ -78,11 +80,18 @@ class Model:
         graph = absorb_transposes(normalized(self.graph, normalization, axis))
         return replace(self, graph=graph, normalization=normalization)
 
+    def with_weights(self) -> "Model":
+        """The model itself, or if it has no weights yet, a copy with seeded random ones."""
+        if self.graph.has_values:
+            return self
+        warnings.warn(f"{self.name} is untrained, so it gets random weights", ConvloomWarning, 3)
+        return replace(self, graph=seeded(self.graph))
+
     def save(self, path: PathLike) -> None:
         """Write an ONNX file. An older file at `path` is replaced only once the new is whole."""
         from convloom.onnx_io.saving import save_model
 
-        save_model(self, path)
+        save_model(self.with_weights(), path)
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from convloom.diagnosis import BrokenNetError
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Shape
 from convloom.loading import UnsizedModel, load
@@ -15,8 +16,8 @@ _SHAPES_KEPT = 32  # enough for a pyramid of picture sizes
 
 class Runner:
     def __init__(self, model: Model, threads: int | None = None) -> None:
-        self.model = model
-        self._compiled = Compiled(model.graph, threads)
+        self.model = model.with_weights()
+        self._compiled = Compiled(self.model.graph, threads)
         self._is_plain = not model.unbatched and not model.mixes_samples
 
     def __call__(self, *inputs: Array) -> Array | tuple[Array, ...]:
@@ -64,5 +65,8 @@ class UnsizedRunner:
 
     def _runner(self, inputs: tuple[Array, ...]) -> Runner:
         shapes = tuple(np.shape(x) for x in inputs)
-        runner = self._sized(tuple(shape[1:] for shape in shapes))
+        try:
+            runner = self._sized(tuple(shape[1:] for shape in shapes))
+        except BrokenNetError:  # axis 0 may be no batch, as in one picture of free height
+            return self._sized(shapes)
         return self._sized(shapes) if runner.model.mixes_samples else runner

@@ -194,6 +194,21 @@ def test_random_geometries(seed):
     assert_matches(random_layer(draw, rank), (4, *(draw.randint(7, 14) for _ in range(rank))))
 
 
+def test_a_step_through_a_decoder_moves_the_weights_as_pytorch_does():
+    torch.manual_seed(0)
+    net = nn.Sequential(
+        *(nn.Conv2d(2, 4, 1), nn.ConvTranspose2d(4, 4, 3, 2, 1, groups=2), nn.GroupNorm(2, 4)),
+        *(nn.Upsample(scale_factor=1.5, mode="bilinear"), nn.Flatten(), nn.Linear(4 * 7 * 7, 2)),
+    )
+    x, labels = normal(8, 2, 3, 3), np.arange(8) % 2
+    model = cl.load(model_to_onnx(cl.from_torch(net, (2, 3, 3))))
+    recipe = {"epochs": 1, "batch_size": 8, "optimizer": "sgd", "lr": 0.1}
+    trained = cl.train(model, (x, labels, x, labels), quiet=True, **recipe).model
+    F.cross_entropy(net(torch.tensor(x)), torch.tensor(labels)).backward()
+    torch.optim.SGD(net.parameters(), 0.1).step()
+    assert_close(cl.compile(trained).outputs(x), [net(torch.tensor(x)).detach().numpy()])
+
+
 def test_parameters_are_counted_as_pytorch_counts_them():
     dense = nn.Linear(6, 6)
     net = Net(
@@ -208,6 +223,11 @@ def test_lazy_layers_stay_lazy_in_the_original():
     net = nn.Sequential(nn.LazyConv2d(2, 3), nn.Flatten(), nn.LazyLinear(3))
     assert cl.from_torch(net, (1, 5, 5)).graph.parameters[2].shape == (3, 18)
     net(torch.zeros(1, 3, 6, 6)).sum().backward()
+
+
+def test_what_forward_prints_goes_once_to_standard_error(capsys):
+    cl.from_torch(Net(lambda x: print(x.shape[1:]) or x), (4,))
+    assert capsys.readouterr() == ("", "torch.Size([4])\n")
 
 
 def test_several_inputs():
@@ -278,6 +298,7 @@ def fills_zeros(x):
         (lambda x: x + torch.randn(3, 5), "or on chance"),
         (lambda x: x.max(1)[1], "places of the maxima"),
         (lambda x: torch.from_numpy(x.numpy()), "PyTorch raised"),
+        (lambda x: torch.cat([x, x], 1, out=x * 1), "it is given out="),
         (lambda x: 3, "must return tensors"),
         (changes_a_slice, "changed in place through a slice"),
         (fills_zeros, "writes in place into a tensor"),

@@ -11,6 +11,7 @@ import pytest
 
 import convloom as cl
 from convloom import loading
+from convloom.errors import ConvloomWarning
 from convloom.model import Picture
 from convloom.onnx_io.saving import model_to_onnx
 from convloom.settings import parse_shapes
@@ -51,6 +52,13 @@ def test_data_sizes_only_a_model_that_has_no_size():
     assert loading.load(cl.load("dense(2)"), data_shape=lambda: (7,)).input_shape == (7,)
     fixed = onnx_model("(float[N,4] x) => (float[N,4] y)", "y = Relu(x)")
     assert loading.load(fixed, data_shape=pytest.fail).input_shape == (4,)
+
+
+def test_a_preset_follows_the_data_unless_its_pictures_are_too_small():
+    assert loading.load("lenet", data_shape=(3, 32, 32)).input_shape == (3, 32, 32)
+    assert loading.load("lenet5", data_shape=(3, 28, 28)).input_shape == (3, 32, 32)
+    with pytest.raises(cl.ConvloomError, match="conv3 does not fit"):
+        loading.load("lenet5", "1x28x28")
 
 
 SCRIPT = """
@@ -161,14 +169,17 @@ def test_damaged_metadata(change):
         cl.load(with_record(model_to_onnx(cl.Model(random_net(0))), change))
 
 
-def test_a_model_with_no_weights_is_not_saved_but_exports_with_seeded_ones(tmp_path):
-    path = tmp_path / "net.onnx"
-    with pytest.raises(cl.ConvloomError, match="no weights yet"):
-        cl.load("resnet8").save(path)
-    assert not list(tmp_path.iterdir())
-    cl.export("resnet8", to="onnx", out=path)
-    onnx.checker.check_model(path, full_check=True)
-    assert 0.1 < runtime_outputs(path, normal(8, 3, 32, 32))[0].std() < 10
+def test_a_model_with_no_weights_gets_the_same_seeded_ones_everywhere(tmp_path):
+    x, exported, saved = normal(4, 1, 28, 28), tmp_path / "exported.onnx", tmp_path / "saved.onnx"
+    cl.export("lenet", to="onnx", out=exported)
+    onnx.checker.check_model(exported, full_check=True)
+    expected = runtime_outputs(exported, x)
+    assert 0.1 < expected[0].std() < 10
+    with pytest.warns(ConvloomWarning, match="lenet is untrained"):
+        cl.load("lenet").save(saved)
+    with pytest.warns(ConvloomWarning, match="lenet is untrained"):
+        assert_close(cl.compile("lenet").outputs(x), expected)
+    assert_close(runtime_outputs(saved, x), expected)
 
 
 def test_a_preset_imports_neither_onnx_nor_torch():

@@ -157,6 +157,20 @@ def test_tensors_with_no_batch_axis_keep_their_shapes():
     assert cl.compile(model)(normal(5, 3, 6, 6)).shape == (5, 4, 4)
 
 
+def test_a_picture_of_free_size_with_no_batch_axis():
+    body = "t = Transpose <perm=[2,0,1]> (x) u = Unsqueeze(t, zero) y = Conv(u, w)"
+    stored = {"zero": [0], "w": normal(2, 3, 3, 3)}
+    proto, x = onnx_model("(float[H,W,3] x) => (float[1,2,?,?] y)", body, **stored), normal(5, 6, 3)
+    assert_close(cl.compile(proto).outputs(x), runtime_outputs(proto, x))
+
+
+def test_a_scalar_input_beside_a_batch():
+    proto = onnx_model("(float[N,3] x, float gain) => (float[N,3] y)", "y = Mul(x, gain)")
+    run, gain = cl.compile(proto), np.array(2, np.float32)
+    for x in (normal(1, 3), normal(4, 3)):
+        assert_close(run.outputs(x, gain), [2 * x])
+
+
 def test_a_constant_repeated_for_each_sample_joins_the_batch():
     body = """n = Shape <end=1> (x) s = Concat <axis=0> (n, rest) e = Expand(token, s)
               y = Concat <axis=1> (e, x)"""

@@ -244,6 +244,8 @@ def matmul(a: Value, b: Value, name: str) -> Value:
     """NumPy's matrix product."""
     if not a.ndim or not b.ndim:
         raise ShapeError("a matrix product cannot take a scalar")
+    if not isinstance(a, Tensor) and not isinstance(b, Tensor):
+        raise UnsupportedError("it multiplies two constants")
     if b.ndim == 1:
         return squeeze(matmul(a, unsqueeze(b, [1]), name), [-1])
     if isinstance(a, Tensor) and not isinstance(b, Tensor) and b.ndim == 2:

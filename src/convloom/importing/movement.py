@@ -175,6 +175,7 @@ def expand(x: Value, shape: Shape, name: str = "") -> Value:
     """Broadcast `x` against `shape`."""
     shape = np.broadcast_shapes(x.shape, shape)
     if not isinstance(x, Tensor):
+        check_constant(shape)
         return np.broadcast_to(x, shape)
     x = unsqueeze(x, range(len(shape) - x.ndim))
     assert isinstance(x, Tensor)

@@ -63,11 +63,14 @@ class OnnxFile:
         return [value for value in self.proto.graph.input if value.name not in weights]
 
     @cached_property
+    def kinds(self) -> set[str]:
+        return {node.op_type for node in _nodes(self.proto.graph)}
+
+    @cached_property
     def used(self) -> set[str]:
         """The tensors that a node reads or a graph gives out."""
-        graphs = list(_graphs(self.proto.graph))
-        read = {name for graph in graphs for node in graph.node for name in node.input if name}
-        return read | {output.name for graph in graphs for output in graph.output}
+        read = {name for node in _nodes(self.proto.graph) for name in node.input if name}
+        return read | {value.name for graph in _graphs(self.proto.graph) for value in graph.output}
 
 
 def read_file(path: Path) -> onnx.ModelProto:

@@ -35,10 +35,8 @@ class Port:
         return Port(str(value.name), dtype, sizes if tensor.HasField("shape") else None)
 
     @property
-    def fixed_batch(self) -> int | None:
-        """The size of axis 0, unless that is free."""
-        first = self.sizes[0] if self.sizes else None
-        return first if isinstance(first, int) else None
+    def has_free_batch(self) -> bool:
+        return self.sizes is None or any(isinstance(size, str) for size in self.sizes[:1])
 
     def __str__(self) -> str:
         return "any shape" if self.sizes is None else "x".join(map(str, self.sizes[1:])) or "scalar"
@@ -96,8 +94,10 @@ def _declared_shape(port: Port, named: dict[str, int]) -> Shape:
 
 
 def _checked_shape(port: Port, shape: Shape) -> Shape:
-    if port.sizes is None or (port.sizes and _fits(port.sizes[1:], shape)):
-        return (port.fixed_batch or 1, *shape)
+    if port.sizes is None:
+        return (1, *shape)
+    if port.sizes and _fits(port.sizes[1:], shape):
+        return (1 if port.has_free_batch else int(port.sizes[0]), *shape)
     if _fits(port.sizes, shape):
         return shape
     layouts = {"last": (*shape[1:], *shape[:1]), "first": (*shape[-1:], *shape[:-1])}

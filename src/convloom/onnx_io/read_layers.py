@@ -124,10 +124,7 @@ def _gemm(call: Call) -> Result:
     a = swap_axes(a, -2, -1) if call.integer("transA", 0) else a
     b = swap_axes(b, -2, -1) if call.integer("transB", 0) else b
     alpha, beta = call.number("alpha", 1.0), call.number("beta", 1.0)
-    if isinstance(a, Tensor) or isinstance(b, Tensor):
-        product = layers.matmul(a, scaled(b, alpha), call.name)
-    else:
-        product = scaled(a @ b, alpha)
+    product = layers.matmul(a, scaled(b, alpha), call.name)
     if not call.has(2) or not beta:
         return product
     bias = scaled(call.value(2), beta)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import onnx
@@ -56,9 +57,11 @@ class _Reader:
     def model(self) -> Model:
         """Follow the batch through the net if there is one. Failing that, read the net whole."""
         leading = {shape[:1] for shape in self._shapes}
-        free = all(port.fixed_batch is None for port in self._ports)
-        if len(leading) > 1 or leading == {()} or (leading == {(1,)} and not free):
-            return self._read(None)
+        free = [port.has_free_batch for port in self._ports]
+        if len(leading) > 1 or leading == {()} or (leading == {(1,)} and not all(free)):
+            # Beside an input that has no batch, nothing shows that the samples stay apart.
+            is_one = (shape[:1] == (1,) for shape in compress(self._shapes, free))
+            return replace(self._read(None), mixes_samples=any(is_one))
         if leading != {(1,)}:
             try:
                 return self._read(Batch(0, self._shapes[0][0]))
@@ -68,13 +71,13 @@ class _Reader:
             return self._read_any_batch()
         except BatchMixedError:
             return replace(self._read(None), mixes_samples=True)
-        except ShapeError:  # the batch is declared free, but the net may be written for one sample
+        except (ShapeError, DamagedFileError):  # a net may be written for one sample even so
             return self._read(None)
 
     def _read_any_batch(self) -> Model:
         first, second = (Batch(0, samples) for samples in _PROBES)
         model = self._read(first)
-        sees_batch = any(node.op_type in ("Shape", "Size") for node in self._file.proto.graph.node)
+        sees_batch = self._file.kinds & {"Shape", "Size"}
         if sees_batch and not same_graph(model.graph, self._read(second).graph):
             raise BatchMixedError
         return model

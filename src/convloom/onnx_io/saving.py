@@ -24,10 +24,6 @@ def to_onnx(
     graph: Graph, unbatched: Collection[str] = (), free_batch: bool = True
 ) -> onnx.ModelProto:
     """The inputs and outputs named in `unbatched` get no batch axis, which needs a batch of 1."""
-    if not graph.has_values:
-        raise ConvloomError(
-            "this model has no weights yet; train it, or use export --to onnx for seeded ones"
-        )
     graph = to_qdq(fold_constants(graph))
     names = Names()
     input_names = [names.fresh(node.name or "input") for node in graph.inputs]

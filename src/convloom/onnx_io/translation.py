@@ -127,7 +127,7 @@ class Translation:
     def _check_limits(self, result: Value, name: str) -> None:
         if isinstance(result, Tensor):
             check_tensor(result.single, name)
-        elif result.flags.owndata:
+        elif result.flags.owndata or 0 in result.strides:  # not a mere view of another
             self._computed_cells += result.size
             if self._computed_cells > MAX_CONSTANT_CELLS:
                 what = f"by {name}, constants have {self._computed_cells:,} values"

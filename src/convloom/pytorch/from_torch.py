@@ -1,8 +1,10 @@
 """A PyTorch module as a `Model`."""
 
 import copy
+import io
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import torch
 from torch import nn
@@ -34,14 +36,16 @@ def from_torch(module: nn.Module, input_shape: ShapeLike, *, lenient: bool = Fal
     if any(map(nn.parameter.is_lazy, module.parameters())):
         module = copy.deepcopy(module)  # tracing gives lazy layers their weights
     shapes, weights, name = parse_shapes(input_shape), Weights(), type(module).__name__
-    with _evaluating(module):
+    with _evaluating(module), redirect_stdout(sys.stderr):  # what forward prints is no result
         graph = _trace(module, shapes, weights, 2, lenient)
-        # A number that forward took from the size of the batch would differ in a second trace.
-        if not same_graph(graph, _trace(module, shapes, weights, 3, lenient)):
-            raise UnsupportedError(
-                f"what {name} computes depends on the size of the batch, or on chance; "
-                "make each sample's result depend on that sample alone"
-            )
+    # A number that forward took from the size of the batch would differ in a second trace.
+    with _evaluating(module), redirect_stdout(io.StringIO()):
+        again = _trace(module, shapes, weights, 3, lenient)
+    if not same_graph(graph, again):
+        raise UnsupportedError(
+            f"what {name} computes depends on the size of the batch, or on chance; "
+            "make each sample's result depend on that sample alone"
+        )
     if not lenient:
         refuse_unknown(graph.nodes, name)
     return Model(tidied(graph), name=name, from_pytorch=True)

@@ -138,7 +138,7 @@ class Tracer:
         name = self.layer = self._outer_name or self._name(kind)
         operands = _traced_among(args, kwargs)
         try:
-            _check_traceable(kind, operands, args[0] if writes else None)
+            _check_traceable(kind, operands, args[0] if writes else None, "out" in kwargs)
             if kind not in CONVERTERS:
                 return self._decomposed(func, args, kwargs, name)
             found = CONVERTERS[kind](name, **self._arguments(func, args, kwargs))
@@ -244,11 +244,13 @@ class Tracer:
 _STALE = "it reads a tensor that was changed in place through a slice or a view"
 
 
-def _check_traceable(kind: str, operands: list[Traced], written: object) -> None:
+def _check_traceable(kind: str, operands: list[Traced], written: object, has_out: bool) -> None:
     if kind in _READS_A_VALUE:
         raise UnsupportedError("forward's course depends on the values of a tensor")
     if any(x.writes_seen != x.memory.writes for x in operands):
         raise UnsupportedError(_STALE)
+    if has_out:
+        raise UnsupportedError("it is given out=")
     if written is not None and not isinstance(written, Traced):
         raise UnsupportedError(
             "it writes in place into a tensor that is not computed from the input"

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from convloom.errors import ShapeError
-from convloom.graph.node import Node, Op
+from convloom.graph.node import Node, Op, constant
 from convloom.graph.ops.convolution import Conv, ConvInputGradient
-from convloom.graph.ops.elementwise import Add
-from convloom.graph.ops.movement import Pad, Reshape, Take, Transpose, per_channel
+from convloom.graph.ops.elementwise import Add, Mul
+from convloom.graph.ops.movement import Reshape, Take, Transpose, per_channel, resized
 from convloom.graph.types import Array, Shape, TensorType, format_shape
 from convloom.graph.window import Slide, Window
 
@@ -84,13 +84,15 @@ class ConvTranspose(Op):
         """The weights as (outputs x phases, inputs per group, *taps of one phase)."""
         rank = self.window.rank
         inputs, outputs = weight.shape[0] // self.groups, weight.shape[1]
-        weight = Pad(((0, 0), (0, 0), *[(0, 1)] * rank))(weight)  # a zero, for cells with no tap
         sizes: list[int] = []
         for axis, (slide, taps) in enumerate(zip(self.window.slides, plain.kernel, strict=True), 2):
             offsets = np.add.outer(np.arange(slide.stride), np.arange(taps)[::-1] * slide.stride)
             on_tap = (offsets % slide.dilation == 0) & (offsets < slide.span)
-            cells = np.where(on_tap, offsets // slide.dilation, slide.kernel)
+            cells = np.where(on_tap, offsets // slide.dilation, 0)
             weight = Take(axis, tuple(cells.ravel().tolist()))(weight)
+            if not on_tap.all():
+                mask = on_tap.reshape(resized((1,) * (rank + 2), axis, -1))
+                weight = Mul()(weight, constant(mask))
             sizes += cells.shape
         weight = Reshape((self.groups, inputs, outputs, *sizes))(weight)
         phase_axes, tap_axes = (range(first, first + 2 * rank, 2) for first in (3, 4))
