@@ -31,7 +31,9 @@ class Peers:
             raise ConvloomError(f"--threads must be at least 1, not {asked}")
         if asked or not self.connected:
             return asked
-        return max(1, len(os.sched_getaffinity(0)) // self.on_this_host)
+        from convloom.native.host import thread_count
+
+        return max(1, thread_count(None) // self.on_this_host)
 
     def all_reduce(self, values: Array) -> None:
         """Sum `values` over the processes, in place."""

@@ -79,8 +79,8 @@ class TorchEngine:
 
     def _copied(self, array: Array) -> Tensor:
         tensor = torch.tensor(array.copy(), device=self._placement.device)
-        # oneDNN and the tensor cores want channels last, and cuDNN's float32 kernels do not.
-        if tensor.ndim == 4 and (self._placement.mixed_precision or not self._placement.is_cuda):
+        # Channels last is for tensor cores only: on a CPU it can corrupt PyTorch 2.13's heap.
+        if tensor.ndim == 4 and self._placement.is_cuda and self._placement.mixed_precision:
             return tensor.to(memory_format=torch.channels_last)
         return tensor
 
