@@ -83,9 +83,7 @@ def test_a_part_sets_the_budget(lenet, name):
 def test_a_part_short_of_logic_gets_fewer_multipliers_unless_they_were_asked_for(lenet):
     part = Part("small", "xc7", luts=6500, flip_flops=13000, dsps=400, brams=50)
     assert plan_stream(lenet, part=part).multipliers < 200
-    with pytest.raises(
-        UnsupportedError, match=r"of small's 6,500 LUTs .*; use fewer --multipliers"
-    ):
+    with pytest.raises(UnsupportedError, match=r"of small's 6,500 LUTs.*; use fewer --multipliers"):
         plan_stream(lenet, 400, part)
 
 

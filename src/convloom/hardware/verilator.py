@@ -9,7 +9,7 @@ from pathlib import Path
 
 from convloom.errors import ConvloomError
 from convloom.files import cache_folder, replacing
-from convloom.hardware.tools import find_tool, run_tool
+from convloom.tools import find_tool, run_tool
 
 _ADVICE = "get Verilator 5, make and a C++ compiler, as with: apt-get install verilator make g++"
 _COMPILED = (".v", ".c", ".cpp")
@@ -20,7 +20,10 @@ _FLAGS = ("--cc", "--exe", "--prefix", "Vtop", "-Wno-fatal", "-O3", "--x-initial
 def lint(files: Sequence[Path], top: str) -> str:
     """What `verilator --lint-only -Wall` has to say, which should be nothing."""
     command = [_verilator(), "--lint-only", "-Wall", "-Wno-fatal", "--quiet-exit"]
-    printed = run_tool([*command, "--top-module", top, *files], Path(), "the Verilog has errors")
+    # It takes a space in a path for the end of the file's name, so the paths are relative.
+    folder = Path(os.path.commonpath([file.parent for file in files]))
+    command += ["--top-module", top, *(str(file.relative_to(folder)) for file in files)]
+    printed = run_tool(command, folder, "the Verilog has errors")
     return printed if "%" in printed else ""
 
 

@@ -75,5 +75,6 @@ module convloom_rescale #(
       .clk(clk), .rst(rst), .enable(enable), .in(in_valid), .out(out_valid)
   );
 
-  always @(posedge clk) if (enable) code <= too_low ? 8'd0 : too_high ? 8'd255 : step[8].number[7:0];
+  always @(posedge clk)
+    if (enable) code <= too_low ? 8'd0 : too_high ? 8'd255 : step[8].number[7:0];
 endmodule

@@ -11,14 +11,20 @@ module convloom_rom #(
     input  wire [ADDRESS_BITS-1:0] address,
     output reg  [       WIDTH-1:0] data
 );
-  reg [WIDTH-1:0] words[0:DEPTH-1];
   reg [WIDTH-1:0] word;
 
-  initial if (FILE != "") $readmemh(FILE, words);
-
-  always @(posedge clk)
-    if (enable) begin
-      word <= words[address];
-      data <= word;
+  generate
+    // Left to itself, Yosys makes a deep and wide ROM of far more LUTs than it had counted on.
+    if (DEPTH > 64 && DEPTH * WIDTH > 4096) begin : in_block_ram
+      (* rom_style = "block" *) reg [WIDTH-1:0] words[0:DEPTH-1];
+      initial if (FILE != "") $readmemh(FILE, words);
+      always @(posedge clk) if (enable) word <= words[address];
+    end else begin : anywhere
+      reg [WIDTH-1:0] words[0:DEPTH-1];
+      initial if (FILE != "") $readmemh(FILE, words);
+      always @(posedge clk) if (enable) word <= words[address];
     end
+  endgenerate
+
+  always @(posedge clk) if (enable) data <= word;
 endmodule

@@ -12,9 +12,10 @@ from convloom.deployment import unique_identifiers
 from convloom.errors import UnsupportedError
 from convloom.graph import Graph
 from convloom.graph.ops.integer import IntConv
-from convloom.hardware.parts import Part, ram_blocks
+from convloom.hardware.parts import Part
 from convloom.hardware.stream.circuit import Block, Memory, Stream
 from convloom.hardware.stream.folding import choose_folds
+from convloom.hardware.stream.footprint import Footprint
 from convloom.hardware.stream.lowering import Pipeline, lower
 from convloom.hardware.stream.moving import Entry, Exit
 from convloom.hardware.stream.stage import Fold, Stage
@@ -24,10 +25,6 @@ from convloom.wording import counted, percent, printable
 DEFAULT_MULTIPLIERS = 64
 MAX_WEIGHTS = 1 << 23  # about the block RAM of the largest FPGAs
 _WAKING_CYCLES = 4  # after a reset, until the line buffers take their first word
-
-# For each family: its LUTs for one of six inputs, and the bits of memory that one holds.
-_LUT_SIZES = {"xc7": (1.0, 48), "ecp5": (2.2, 16)}
-_LUTS_A_RAM_BLOCK = 128  # above this, synthesis prefers the block
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,28 +109,9 @@ class Plan(Report):
     def memory_bits(self) -> int:
         return sum(layer.memory_bits for layer in self.layers)
 
-    def size_on(self, part: Part) -> tuple[int, int]:
-        """Estimates of its LUTs and of its 18-kbit RAM blocks. Small memories are made of LUTs."""
-        scale, bits_a_lut = _LUT_SIZES[part.family]
-        luts, blocks = scale * sum(layer.fold.luts for layer in self.layers), 0
-        for memory in (memory for layer in self.layers for memory in layer.memories):
-            as_blocks = memory.copies * ram_blocks(memory.depth, memory.width)
-            if memory.bits / bits_a_lut > as_blocks * _LUTS_A_RAM_BLOCK:
-                blocks += as_blocks
-            else:
-                luts += memory.bits / bits_a_lut
-        return int(round(luts, -2)), blocks
-
-    def fits(self, part: Part) -> bool:
-        luts, blocks = self.size_on(part)
-        return self.multipliers <= part.dsps and luts <= part.luts and blocks <= part.ram_blocks
-
-    def needs(self, part: Part) -> str:
-        luts, blocks = self.size_on(part)
-        return (
-            f"about {luts:,} of {part.name}'s {part.luts:,} LUTs and {blocks:,} of its "
-            f"{part.ram_blocks} 18-kbit RAM blocks"
-        )
+    def footprint(self, part: Part) -> Footprint:
+        logic = sum(layer.fold.luts for layer in self.layers)
+        return Footprint.of(part, logic, (m for layer in self.layers for m in layer.memories))
 
     @property
     def summary(self) -> list[str]:
@@ -148,7 +126,7 @@ class Plan(Report):
             f"Weights and buffers take {self.memory_bits // 8:,} bytes.",
         ]
         if self.part:
-            lines.append(f"It needs {self.needs(self.part)}; convloom synth gives exact counts.")
+            lines.append(f"It needs {self.footprint(self.part)}; convloom synth gives the counts.")
         return lines
 
     def to_json(self) -> dict[str, Any]:
@@ -190,12 +168,12 @@ def plan_stream(core: Graph, multipliers: int | None = None, part: Part | None =
     budget = _budget(least, multipliers, part)
     pipeline = lower(core)
     plan = _built(pipeline, budget, part)
-    while part and not plan.fits(part):
+    while part and not (footprint := plan.footprint(part)).fits:
         if multipliers is not None or plan.multipliers <= least:
             largest = max(plan.layers, key=lambda layer: layer.memory_bits)
             fewer = "fewer --multipliers, " * (plan.multipliers > least)
             raise UnsupportedError(
-                f"a streaming design would need {plan.needs(part)}, with the most memory in "
+                f"a streaming design would need {footprint}, with the most memory in "
                 f"{largest.name}; use {fewer}a larger part or --arch systolic"
             )
         plan = _built(pipeline, max(plan.multipliers * 2 // 3, least), part)

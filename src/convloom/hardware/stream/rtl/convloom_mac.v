@@ -48,23 +48,12 @@ module convloom_mac #(
   // ---- Multiply and accumulate ----
 
   wire [UNITS*SUM_BITS-1:0] sums;
-  wire arriving, last_step;
-  reg first_step, finished;
-  wire accumulate = arriving && advance;
+  wire accumulate, first, finished;
 
-  convloom_delay #(.CYCLES(4 + $clog2(TERMS))) beside_trees (
-      .clk(clk), .rst(rst), .enable(advance), .in(in_valid), .out(arriving)
+  convloom_steps #(.STEPS(STEPS), .DELAY(4 + $clog2(TERMS))) steps (
+      .clk(clk), .rst(rst), .enable(advance), .in_valid(in_valid),
+      .accumulate(accumulate), .first(first), .finished(finished)
   );
-  convloom_tally #(.COUNT(STEPS)) steps (.clk(clk), .rst(rst), .step(accumulate), .last(last_step));
-
-  always @(posedge clk)
-    if (rst) begin
-      first_step <= 1'b1;
-      finished   <= 1'b0;
-    end else if (advance) begin
-      if (arriving) first_step <= last_step;
-      finished <= arriving && last_step;
-    end
 
   genvar u, t;
   generate
@@ -92,7 +81,7 @@ module convloom_mac #(
           .clk(clk), .enable(advance), .terms(products), .result(subtotal)
       );
 
-      always @(posedge clk) if (accumulate) sum <= first_step ? subtotal : sum + subtotal;
+      always @(posedge clk) if (accumulate) sum <= subtotal + (first ? 0 : sum);
       assign sums[u*SUM_BITS+:SUM_BITS] = sum;
     end
   endgenerate

@@ -14,23 +14,12 @@ module convloom_pool #(
     input  wire                    out_ready
 );
   wire [LANES*BITS-1:0] results;
-  wire arriving, last_step;
-  reg first_step, finished;
-  wire accumulate = arriving && in_ready;
+  wire accumulate, first, finished;
 
-  convloom_delay #(.CYCLES($clog2(TAPS))) beside_trees (
-      .clk(clk), .rst(rst), .enable(in_ready), .in(in_valid), .out(arriving)
+  convloom_steps #(.STEPS(STEPS), .DELAY($clog2(TAPS))) steps (
+      .clk(clk), .rst(rst), .enable(in_ready), .in_valid(in_valid),
+      .accumulate(accumulate), .first(first), .finished(finished)
   );
-  convloom_tally #(.COUNT(STEPS)) steps (.clk(clk), .rst(rst), .step(accumulate), .last(last_step));
-
-  always @(posedge clk)
-    if (rst) begin
-      first_step <= 1'b1;
-      finished   <= 1'b0;
-    end else if (in_ready) begin
-      if (arriving) first_step <= last_step;
-      finished <= arriving && last_step;
-    end
 
   genvar l, t;
   generate
@@ -49,7 +38,7 @@ module convloom_pool #(
 
       always @(posedge clk)
         if (accumulate) begin
-          if (first_step) result <= part;
+          if (first) result <= part;
           else if (MAXIMUM == 0) result <= result + part;
           else if (part > result) result <= part;
         end

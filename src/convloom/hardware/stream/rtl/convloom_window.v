@@ -58,7 +58,8 @@ module convloom_window #(
   localparam integer LAST_WHOLE = FRAME - REACH;
   localparam integer AHEAD = DEPTH - KEEP - 2;  // two less, as `in_ready` is a cycle late
 
-  localparam STEPS = (KERNEL_Y * KERNEL_X + TAPS - 1) / TAPS;
+  localparam CELLS = KERNEL_Y * KERNEL_X;
+  localparam STEPS = (CELLS + TAPS - 1) / TAPS;
   localparam STEP_BITS = max($clog2(STEPS), 1);
   localparam RING_BITS = $clog2(DEPTH);
   localparam BITS = $clog2(DEPTH + 2 * FRAME + KEEP + REACH) + 1;
@@ -165,7 +166,7 @@ module convloom_window #(
       wire [BITS-1:0] down[0:STEPS-1], across[0:STEPS-1];
 
       for (s = 0; s < STEPS; s = s + 1) begin : offsets
-        localparam CELL = s * TAPS + t < KERNEL_Y * KERNEL_X ? s * TAPS + t : KERNEL_Y * KERNEL_X - 1;
+        localparam CELL = s * TAPS + t < CELLS ? s * TAPS + t : CELLS - 1;
         localparam integer DOWN = CELL / KERNEL_X * DILATION_Y * ROW;
         localparam integer ACROSS = CELL % KERNEL_X * DILATION_X * PIXEL;
         assign down[s]   = DOWN[BITS-1:0];

@@ -1,4 +1,4 @@
-// Drives a streaming design's ports from hex files, and checks what comes back. For simulation only.
+// Drives a streaming design's ports from hex files, and checks what comes back. Not for synthesis.
 //
 //     +inputs=FILE +samples=N   the bytes to send, and how many samples they make
 //     +expected=FILE            the bytes that should come back
