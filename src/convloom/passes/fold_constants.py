@@ -1,6 +1,7 @@
 """Do now the arithmetic that does not depend on the input."""
 
 from convloom.graph import Constant, Graph, Node, constant
+from convloom.graph.ops.linear import DequantizeLinear
 from convloom.graph.reference import evaluate_node
 
 
@@ -13,6 +14,8 @@ def folded(node: Node, inputs: tuple[Node, ...]) -> Node | None:
     if not inputs or node.type.batched or not all(map(has_value, inputs)):
         return None
     value = evaluate_node(node, [source.value for source in inputs])
+    if isinstance(node.op, DequantizeLinear) and isinstance(inputs[0].op, Constant):
+        return constant(value, inputs[0].op.role, node.name)  # weights stay weights
     return constant(value, name=node.name, dtype=node.type.dtype)
 
 
