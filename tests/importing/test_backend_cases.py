@@ -42,6 +42,7 @@ EXCLUDED = {
 def collect():
     """Importing a module of cases generates them, so only those of our ops are imported."""
     ours = {kind.lower() for kind in translation.CONVERTERS}
+    ours -= {"cast", "castlike", "quantizelinear", "dequantizelinear"}
     ours |= {"batchnorm", "instancenorm"}
     with warnings.catch_warnings(action="ignore"):
         for module in pkgutil.iter_modules(node_cases.__path__):
@@ -96,3 +97,17 @@ def test_node_case(case):
     for actual, wanted in zip(found, expected, strict=True):
         assert actual.shape == wanted.shape
         np.testing.assert_allclose(actual, wanted, rtol=case.rtol, atol=1e-5)
+
+
+def test_every_op_that_gives_floats_has_a_case():
+    covered = {case.model.graph.node[0].op_type for case in CASES}
+    standard = {kind for kind in translation.CONVERTERS if onnx.defs.has(kind)}
+    masks = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "Not", "And", "Or"}
+    other_types = {"Cast", "CastLike", "Shape", "Size", "QuantizeLinear", "DequantizeLinear"}
+    assert standard - covered == masks | other_types
+
+
+def test_the_manual_lists_every_op(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/models.md").read_text()
+    standard = {kind for kind in translation.CONVERTERS if onnx.defs.has(kind)}
+    assert standard <= set(re.findall(r"\w+", manual))

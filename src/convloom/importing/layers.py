@@ -20,7 +20,7 @@ from convloom.graph.ops.reduction import Reduce
 from convloom.graph.ops.resize import Resize
 from convloom.graph.ops.standardize import Standardize
 from convloom.graph.ops.transposed import ConvTranspose
-from convloom.importing.limits import MAX_NODES, LimitError, check_size
+from convloom.importing.limits import MAX_ROWS, LimitError, check_size
 from convloom.importing.movement import reshape, squeeze, swap_axes, unsqueeze
 from convloom.importing.tensor import (
     BatchMixedError,
@@ -99,8 +99,8 @@ def layer(op: Op, x: Tensor, *constants: Node, name: str = "") -> Tensor:
         raise BatchMixedError
     if x.single[:1] in ((1,), ()):
         return x.holding(checked(op, x.node, *constants, name=name), 1)
-    if x.single[0] > MAX_NODES // 100:
-        raise LimitError(f"{name} runs on {x.single[0]:,} rows of one sample", MAX_NODES // 100)
+    if x.single[0] > MAX_ROWS:
+        raise LimitError(f"{name} runs on {x.single[0]:,} rows of one sample", MAX_ROWS)
     rows = (reshaped(Take(0, range(i, i + 1))(x.node), x.single[1:]) for i in range(x.single[0]))
     results = [checked(op, row, *constants, name=name) for row in rows]
     return x.holding(Concat()(*(reshaped(y, (1, *y.shape)) for y in results)), 0)
@@ -217,10 +217,9 @@ def dense(x: Tensor, weight: Array, bias: Array | None, name: str) -> Tensor:
         fix = f"flatten that first, or make the layer take {inputs:,}, the size of the last axis"
         raise BrokenNetError(name, [node], problem, fix)
     else:
-        rank = len(positions) if len(positions) <= 2 else 1
-        node = reshaped(
-            node, (*positions, inputs) if len(positions) <= 2 else (math.prod(positions), inputs)
-        )
+        if len(positions) > 2:
+            node = reshaped(node, (math.prod(positions), inputs))
+        rank = node.type.rank - 1
         to_front = Transpose((rank, *range(rank)))
         filters = weights(name, weight.reshape(weight.shape + (1,) * rank), bias)
         y = checked(Conv(Window.of((1,) * rank)), to_front(node), *filters, name=name)
@@ -258,7 +257,6 @@ def matmul(a: Value, b: Value, name: str) -> Value:
     batch = common_batch([a, b], rank)
     if batch and batch.axis >= rank - 2:
         raise BatchMixedError
-    product = cellwise(
-        MatMul(), *(unsqueeze(x, range(rank - x.ndim)) for x in (a, b)), name=name, role="weight"
-    )
+    stacks = (unsqueeze(x, range(rank - x.ndim)) for x in (a, b))
+    product = cellwise(MatMul(), *stacks, name=name, role="weight")
     return squeeze(product, range(rank - max(a.ndim, b.ndim)))

@@ -7,6 +7,8 @@ from convloom.graph import Shape, format_shape
 
 MAX_NODES = 200_000
 MAX_AXES = 16
+MAX_ROWS = 2_000  # of one sample through one layer, such as the frames of a video
+MAX_NEIGHBOURS = 1_024  # channels in a local response norm
 MAX_SIZE = 1 << 22  # of a window, of padding, and of an axis whose cells are listed one by one
 MAX_CELLS = 1 << 31  # of one sample's tensor
 MAX_CONSTANT_CELLS = 1 << 29  # of all constants together: 2 GiB as float32

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import onnx
 from onnx import AttributeProto, helper
@@ -13,8 +13,6 @@ from convloom.graph import Array
 from convloom.importing.layers import computed
 from convloom.importing.limits import check_size
 from convloom.importing.tensor import Tensor, Value, fixed
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -78,12 +76,12 @@ class Call:
     def text(self, name: str, default: str) -> str:
         return str(self.attribute(name, AttributeProto.STRING, default.encode()).decode())
 
-    def choice(self, name: str, default: T, choices: object) -> T:
+    def choice(self, name: str, default: str, choices: object) -> Any:
         """An attribute that must be one of the words of the `Literal` type `choices`."""
-        found: Any = self.text(name, str(default))
+        found = self.text(name, default)
         if found not in get_args(choices):
             raise UnsupportedError(f"its {name} is {found}")
-        return found  # type: ignore[no-any-return]
+        return found
 
     def integers(
         self, name: str, default: Sequence[int] | None = None, position: int | None = None

@@ -18,6 +18,7 @@ from convloom.graph.ops.resize import Coordinates, Resize, Rounding
 from convloom.graph.ops.transposed import ConvTranspose
 from convloom.importing import layers
 from convloom.importing.layers import scaled
+from convloom.importing.limits import MAX_NEIGHBOURS, LimitError
 from convloom.importing.movement import reshape, swap_axes
 from convloom.importing.tensor import Tensor, axis_of
 from convloom.onnx_io.call import Call, Result, converts
@@ -170,8 +171,8 @@ def _image_scaler(call: Call) -> Result:
 def _local_response_norm(call: Call) -> Result:
     size = call.integer("size")
     settings = call.number("alpha", 1e-4), call.number("beta", 0.75), call.number("bias", 1.0)
-    if size > 1024:
-        raise UnsupportedError(f"it spans {size:,} channels, and the limit is 1,024")
+    if size > MAX_NEIGHBOURS:
+        raise LimitError(f"{call.name} spans {size:,} channels", MAX_NEIGHBOURS)
     return layers.layer(LocalResponseNorm(size, *settings), call.tensor(), name=call.name)
 
 

@@ -8,6 +8,7 @@ net, follows branches on shapes, and computes nothing.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ from convloom.pytorch.aten import CONVERTERS
 
 _OWN_PADDING = (nn.Conv1d, nn.Conv2d)
 _READS_A_VALUE = ("item", "is_nonzero", "_local_scalar_dense", "equal")
+_STALE = "it reads a tensor that was changed in place through a slice or a view"
 
 
 class TraceEndedError(Exception):
@@ -99,9 +101,8 @@ class Tracer:
         self.regrouping: tuple[str, Tensor, Shape] | None = None
         self._weights = weights
         self._paths = {id(child): path for path, child in module.named_modules()}
-        self._parameters = {
-            p.data_ptr() for p in module.parameters() if not nn.parameter.is_lazy(p)
-        }
+        sized = filterfalse(nn.parameter.is_lazy, module.parameters())
+        self._parameters = {parameter.data_ptr() for parameter in sized}
         self._running: list[nn.Module] = []
         self._names = Names()
         self._outer_name: str | None = None
@@ -180,8 +181,9 @@ class Tracer:
         return {**pytree.tree_map_only(torch.Tensor, self._value, bound), "learned": learned}
 
     def _is_parameter(self, x: object) -> bool:
-        is_stored = isinstance(x, torch.Tensor) and not isinstance(x, Traced)
-        return is_stored and x.data_ptr() in self._parameters  # type: ignore[attr-defined]
+        if not isinstance(x, torch.Tensor) or isinstance(x, Traced):
+            return False
+        return x.data_ptr() in self._parameters
 
     def _value(self, x: torch.Tensor) -> Value:
         return x.value if isinstance(x, Traced) else self._weights.array(x)
@@ -239,9 +241,6 @@ class Tracer:
             return x.value
         op = Unknown("output", x.value.node.shape, _STALE)
         return replace(x.value, node=op(x.value.node, name="output"))
-
-
-_STALE = "it reads a tensor that was changed in place through a slice or a view"
 
 
 def _check_traceable(kind: str, operands: list[Traced], written: object, has_out: bool) -> None:
