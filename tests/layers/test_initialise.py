@@ -16,15 +16,21 @@ def sizes(graph):
     return [np.sqrt(np.mean(value**2)) for node, value in values if node.op.macs(node)]
 
 
-def test_a_deep_rectified_net_starts_with_a_steady_scale():
-    graph = initialised(cl.load("repeat(12, dense(256), batch_norm(), relu())", (256,)).graph)
-    assert min(sizes(graph)) > 0.7
-    assert max(sizes(graph)) < 2.8
+@pytest.mark.parametrize("name", ["lenet", "resnet8"])
+def test_shallow_and_normalised_nets_start_at_pytorchs_scale(name):
+    for node in initialised(build_preset(name)).parameters:
+        if node.op.role == "weight":
+            bound = node.value[0].size ** -0.5
+            assert 0.95 * bound < np.abs(node.value).max() <= 1.0001 * bound
 
 
-def test_weights_with_no_rectifier_after_them_keep_the_variance():
-    graph = initialised(cl.load("repeat(8, dense(256))", (256,)).graph)
-    assert sizes(graph) == pytest.approx([1] * 8, rel=0.15)
+@pytest.mark.parametrize(
+    "block", ["dense(256), relu()", "dense(256), dropout(0.1), relu6()", "dense(256)"]
+)
+@pytest.mark.parametrize("depth", [10, 30])
+def test_the_signal_survives_a_deep_plain_net(block, depth):
+    graph = initialised(cl.load(f"repeat({depth}, {block})", (256,)).graph)
+    assert 0.003 < sizes(graph)[-1] < 1
 
 
 @pytest.mark.parametrize("name", ["lenet5", "resnet8", "dscnn", "mobilenetv2"])

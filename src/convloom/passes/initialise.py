@@ -21,19 +21,24 @@ _LOOKED_PAST = (BatchNorm, Dropout, Pool, Reshape, Concat, Add)
 
 
 def initialised(graph: Graph, seed: int = 0) -> Graph:
-    """The start of training: weights that keep the variance, zero biases, BatchNorm at rest.
+    """The start of training: small uniform weights, zero biases, and BatchNorm at rest.
 
-    A rectifier halves the mean square, so weights before one get a variance of 2 / fan-in
-    (He and others, 2015). The rest get 1 / fan-in.
+    Weights have PyTorch's variance, 1 / (3 fan-in), so that its recipes carry over. But that
+    shrinks the signal sixfold at each rectified layer. So a deep net without BatchNorm moves
+    towards the variance that keeps the signal: 2 / fan-in before a rectifier, else 1 / fan-in
+    (He and others, 2015). In all, it then shrinks no more than a net of five layers.
     """
     random = np.random.default_rng(seed)
     rectified = _rectified(graph)
+    layers = [node for node in graph.nodes if isinstance(node.op, Conv)]
+    depth = sum(not any(isinstance(u.op, BatchNorm) for u in graph.users[n]) for n in layers)
+    kept = 6 ** (-5 / max(depth, 5))
     values = {}
     for node, role in _empty_constants(graph).items():
         if role == "weight":
             gain = 2 if any(user in rectified for user in graph.users[node]) else 1
-            spread = math.sqrt(gain / math.prod(node.shape[1:]))
-            values[node] = _uniform(random, node.shape, 0, spread)
+            variance = max(1 / 3, gain * kept) / math.prod(node.shape[1:])
+            values[node] = _uniform(random, node.shape, 0, math.sqrt(variance))
         else:
             values[node] = np.full(node.shape, role in ("scale", "variance"), np.float32)
     return graph.with_values(values) if values else graph
