@@ -9,6 +9,7 @@ Memories are mapped to LUTs, so that the counts compare.
 import json
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,6 +18,7 @@ import numpy as np
 from convloom.deployment import Deployment, open_folder
 from convloom.hardware.parts import find_part
 from convloom.hardware.stream import activation, export_stream, plan_stream
+from convloom.hardware.stream.plan import Layer
 from convloom.hardware.synthesis import Synthesis, run_yosys
 from convloom.layer_text import parse_layers
 from convloom.layers import build
@@ -38,17 +40,16 @@ MEASURED = [
 ]
 
 
-def deployed(layers: list[str]) -> Deployment:
-    text = ", ".join(f"conv(6, 1), {layer}" for layer in layers)
+def deployed() -> Deployment:
+    text = ", ".join(f"conv(6, 1), {layer}" for layer in MEASURED)
     graph = seeded(build(parse_layers(f"{text}, dense(2)"), INPUT), 0)
     samples = 3 * np.random.default_rng(0).standard_normal((32, *INPUT), np.float32)
     return Deployment.of(Model(quantize_graph(graph, samples), name="costs"))
 
 
-def measure(layers: list[str], part: str) -> None:
-    deployment = deployed(layers)
-    plan = plan_stream(deployment.core, len(layers) + 1)
-    measured = [layer for layer in plan.layers[1:-1] if not layer.multipliers]
+def measure(deployment: Deployment, part: str, wanted: Callable[[Layer], bool]) -> None:
+    plan = plan_stream(deployment.core, len(MEASURED) + 1)
+    measured = [layer for layer in plan.layers[1:-1] if wanted(layer)]
     with tempfile.TemporaryDirectory() as temporary:
         work = Path(temporary)
         top = export_stream(deployment, plan, work / "design").top
@@ -67,7 +68,8 @@ def measure(layers: list[str], part: str) -> None:
 
 
 if __name__ == "__main__":
+    deployment = deployed()
     for part in FLOWS:
-        measure(MEASURED, part)
+        measure(deployment, part, lambda layer: not layer.multipliers)
         with patch.object(activation, "find_ramp", return_value=None):
-            measure(MEASURED[3:4], part)
+            measure(deployment, part, lambda layer: layer.name == "hard_sigmoid")

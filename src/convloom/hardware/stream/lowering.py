@@ -15,6 +15,7 @@ from convloom.graph import Array, Graph, Input, Node, Shape, Window, format_shap
 from convloom.graph.ops.integer import IntAdd, IntAverage, IntConv, IntMul, Table
 from convloom.graph.ops.movement import Concat, Pad, Reshape, Take, Transpose
 from convloom.graph.ops.pooling import MaxPool
+from convloom.graph.rounding import CODES
 from convloom.hardware.stream.activation import Activation
 from convloom.hardware.stream.convolution import Convolution
 from convloom.hardware.stream.joining import Interleave, Sum
@@ -202,6 +203,8 @@ def _pool(node: Node, view: View, scan: Scan) -> View:
 
 def _activation(node: Node, view: View) -> View:
     entries = node.inputs[1].value
+    if (entries == CODES).all():  # only the meaning of the codes changes
+        return view
     tables, rows = np.unique(entries, axis=0, return_inverse=True)
     choices = rows.ravel()[view.order // (node.type.size // len(entries))]
     return View(Activation(node, (view.stage,), tables, choices), view.order)
