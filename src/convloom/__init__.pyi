@@ -1,5 +1,6 @@
 from .api import compile as compile
 from .api import load as load
+from .benchmarking import bench as bench
 from .data import load_data as load_data
 from .errors import ConvloomError as ConvloomError
 from .evaluation import evaluate as evaluate

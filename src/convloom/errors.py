@@ -13,6 +13,10 @@ class UnsupportedError(ConvloomError):
     """The model is sound, but this job cannot be done for one of its layers."""
 
 
+class MissingToolError(ConvloomError):
+    """A compiler, simulator or synthesiser that the job needs is not installed."""
+
+
 class InputShapeNeededError(ConvloomError):
     """The model does not say how large a sample is."""
 

@@ -16,7 +16,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:.0%}" if 0.01 <= share <= 0.99 or share in (0, 1) else f"{share:.1%}"
+    return f"{share:.0%}" if 0.01 <= share <= 0.99 or share == 0 or share >= 1 else f"{share:.1%}"
 
 
 def byte_size(count: int) -> str:

@@ -8,16 +8,19 @@ import warnings
 import typer
 from rich.text import Text
 
-from convloom.cli import synth
+from convloom.cli.bench import bench
+from convloom.cli.demo import demo
 from convloom.cli.evaluate import evaluate
 from convloom.cli.explain import explain
 from convloom.cli.export import export
 from convloom.cli.predict import predict
 from convloom.cli.quantize import quantize
+from convloom.cli.synth import synth
 from convloom.cli.train import train
 from convloom.cli.verify import verify
 from convloom.errors import ConvloomError
 from convloom.report import plain_console
+from convloom.wording import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -27,8 +30,7 @@ def convloom() -> None:
     """Explain, train, quantise and compile convolutional networks."""
 
 
-# One line per command, in the order of the workflow:
-# demo, explain, train, eval, predict, quantize, export, verify, synth, bench.
+app.command()(demo)
 app.command()(explain)
 app.command()(train)
 app.command("eval")(evaluate)
@@ -36,7 +38,8 @@ app.command()(predict)
 app.command()(quantize)
 app.command()(export)
 app.command()(verify)
-app.command()(synth.synth)
+app.command()(synth)
+app.command()(bench)
 
 
 def main() -> None:
@@ -53,12 +56,19 @@ def main() -> None:
         gc.freeze()  # or Python would trace every object once more on its way out
 
 
+def _as_text(message: str) -> str:
+    """Names from a user's files reach messages, and must not drive the terminal."""
+    return "\n".join(map(printable, message.split("\n")))
+
+
 def _warn(message: Warning | str, *where: object, **settings: object) -> None:
-    plain_console(stderr=True).print(Text.assemble(("warning: ", "bold yellow"), str(message)))
+    plain_console(stderr=True).print(
+        Text.assemble(("warning: ", "bold yellow"), _as_text(str(message)))
+    )
 
 
 def _fail(message: str) -> None:
     plain_console(stderr=True, soft_wrap=True).print(
-        Text.assemble(("error: ", "bold red"), message)
+        Text.assemble(("error: ", "bold red"), _as_text(message))
     )
     sys.exit(1)

@@ -18,7 +18,7 @@ def known_nodes(graph: Graph) -> frozenset[Node]:
     """Those that depend on constants alone. NumPy computes them, once."""
     known: set[Node] = set()
     for node in graph.nodes:
-        if not isinstance(node.op, Input) and known.issuperset(node.inputs):
+        if not (node.type.batched or isinstance(node.op, Input)) and known.issuperset(node.inputs):
             known.add(node)
     return frozenset(known)
 
@@ -49,7 +49,7 @@ def _explicit(node: Node, inputs: tuple[Node, ...], machine: Machine) -> Node:
     if isinstance(op, BatchSum) and op.axes:
         return BatchSum()(Reduce("sum", op.axes)(*inputs))
     if isinstance(op, ADDRESSING):
-        inputs = tuple(Copy()(x) if _is_callers(x) else x for x in inputs)
+        inputs = tuple(Copy()(x, name=x.name) if _is_callers(x) else x for x in inputs)
     if isinstance(op, Conv) and not isinstance(op, ExactConv) and inputs[0].type.dtype != "float32":
         inputs = (Copy()(inputs[0]), *inputs[1:])
     if isinstance(op, ConvWeightGradient):

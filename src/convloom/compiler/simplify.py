@@ -20,15 +20,18 @@ def expanded(graph: Graph) -> Graph:
     seen: dict[tuple[Op, tuple[Node, ...]], Node] = {}
     done: dict[Node, Node] = {node: node for node in graph.inputs}
 
-    def visit(output: Node) -> Node:
+    def visit(output: Node, layer: str = "") -> Node:
         for node in in_order([output], done):
             if node in done:
                 continue
             if isinstance(node.op, Unknown):
                 raise UnsupportedError(f"convloom cannot run {node.label} ({node.op.kind})")
             new = node.with_inputs(*(done[source] for source in node.inputs))
-            simpler = new.op.expand(new)
-            done[node] = visit(simpler) if simpler else seen.setdefault((new.op, new.inputs), new)
+            new = new.named(layer) if layer and not new.name else new
+            if simpler := new.op.expand(new):
+                done[node] = visit(simpler, new.name)
+            else:
+                done[node] = seen.setdefault((new.op, new.inputs), new)
             done[done[node]] = done[node]
         return done[output]
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce, singledispatch
+from functools import lru_cache, reduce, singledispatch
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from convloom.kernels.scope import Point, Scope, Table, relabel
 from convloom.kernels.values import Value, equal, maximum, number, where
 
 _UNROLLED_TAPS = 9
+_expression = lru_cache(Cellwise.expression)
 
 
 class Cells:
@@ -139,7 +140,7 @@ def cell(op: Op, node: Node, point: Point, cells: Cells) -> Value:
 @cell.register
 def _(op: Cellwise, node: Node, point: Point, cells: Cells) -> Value:
     operands = [cells.read(x, _broadcast(point, x.shape)) for x in node.inputs]
-    return op.expression(len(operands)).interpret(operands, number, primitive)
+    return _expression(op, len(operands)).interpret(operands, number, primitive)
 
 
 @cell.register

@@ -79,7 +79,14 @@ def fits(target: Target, rows: int, columns: int, spare: int = 0) -> bool:
     return rows * columns + held + 1 + max(spare, not target.fma) <= target.registers
 
 
-def tile_cycles(rows: int, columns: int, depth: float) -> float:
-    """A tile's time on a core that starts two products and two loads a cycle, with latency 4."""
-    step = max(rows * columns / 2, (rows + columns) / 2 * 1.2, 4) + (rows + columns) * 0.03
-    return step * depth + rows * columns + 8
+def tile_cycles(rows: int, columns: int, depth: float, *, paired: bool = False) -> float:
+    """A tile's time on a core that starts two products, two loads and five instructions a cycle.
+
+    A float product has a latency of 4. A pair of int16 products takes two instructions.
+    """
+    products, loads = rows * columns, rows + columns
+    if paired:
+        step = (2 * products + loads + 3) / 5
+    else:
+        step = max(products / 2, loads / 2 * 1.2, 4) + loads * 0.03
+    return step * depth + products + 8

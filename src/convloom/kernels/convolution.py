@@ -156,6 +156,7 @@ class Convolution:
             shared = inputs(group * channels.inputs + c * (1 + channels.paired), u, v)
             return [(w, x) for w in weights for x in shared]
 
+        self._prefetch_next_row(outputs, rows, columns)
         taps = len(columns.sweep.taps)
         if channels.depthwise and 0 < taps <= _UNROLLED_STEPS:  # a whole row shares its loads
             totals = contract(
@@ -170,6 +171,12 @@ class Convolution:
                 columns.taps(unrolled=taps * channels.depth <= _UNROLLED_STEPS),
                 Span(channels.depth, unrolled=channels.depth <= _UNROLLED_STEPS),
             ]
+            if (
+                spans[1].stop == taps
+                and not spans[1].unrolled
+                and self._channels_run_on(columns.sweep)
+            ):
+                spans[1:] = Span(1), Span(taps * channels.depth)
             totals = contract(scope.k, sums, spans, products)
 
         cells = [(o, rows.output(i), columns.output(j)) for o in outputs for i, j in positions]
@@ -179,6 +186,34 @@ class Convolution:
             for cell, total in zip(cells, totals, strict=True)
         }
         write_patch(scope, held, cells, planar)
+
+    def _prefetch_next_row(self, outputs: list[Index], rows: Strip, columns: Strip) -> None:
+        """A tile strides through memory in a way that the processor does not foresee.
+
+        That hurts the outputs, and the inputs of a depthwise layer, which does little with each.
+        """
+        scope, down, across = self.scope, rows.sweep, columns.sweep
+        if self.x.type.rank < 3 or self.order == "channels":
+            return
+        if scope.root.shape == self.node.shape:
+            for o, j in itertools.product(outputs, range(columns.count)):
+                scope.prefetch(scope.root, (o, rows.output(rows.count), columns.output(j)))
+        if self.channels.depthwise:
+            below = (
+                rows.first * down.per_output
+                + max(down.source(0, u) for u in (0, len(down.taps) - 1))
+                + 1
+            )
+            left, width = across.source(columns.first, Index()), columns.count * across.per_output
+            for o, i, j in itertools.product(outputs, range(down.per_output), range(width)):
+                scope.prefetch(self.x, (o, below + i, left + j))
+
+    def _channels_run_on(self, across: Sweep) -> bool:
+        """Whether a tap's channels follow the last tap's, in both operands, so one loop serves."""
+        strides, channels = self.scope.layouts[self.x].strides, self.channels
+        run = strides[0] * channels.depth * (1 + channels.paired)
+        packed = isinstance(self.weights, PackedWeights)
+        return packed and not channels.depthwise and strides[-1] * across.per_tap == run
 
     def _initial(self, output: Index, lanes: int) -> Value:
         lanes = max(lanes, self.scope.samples)

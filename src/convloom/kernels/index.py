@@ -6,7 +6,7 @@ vector, none is a scalar, and anything else is a gather or a scatter.
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 from convloom.kernels.values import Element, Value, apply, number
 
@@ -34,11 +34,13 @@ class Index:
         )
 
     def __hash__(self) -> int:
-        return hash((self.constant, frozenset(self.terms.items())))
+        return hash((self.constant, sum(self.terms.values())))  # cheap, and distinct enough
 
     def __add__(self, other: "IndexLike") -> "Index":
         if not isinstance(other, Index):
             return Index(self.constant + other, self.terms)
+        if not (self.terms and other.terms):
+            return Index(self.constant + other.constant, self.terms or other.terms)
         terms = dict(self.terms)
         for term, coefficient in other.terms.items():
             if total := terms.get(term, 0) + coefficient:
@@ -50,6 +52,8 @@ class Index:
     __radd__ = __add__
 
     def __mul__(self, factor: int) -> "Index":
+        if factor == 1:
+            return self
         terms = {term: coefficient * factor for term, coefficient in self.terms.items() if factor}
         return Index(self.constant * factor, terms)
 
@@ -63,6 +67,8 @@ class Index:
 
     def __divmod__(self, divisor: int) -> tuple["Index", "Index"]:
         """Floor division. Only the terms that `divisor` does not divide cost an instruction."""
+        if divisor == 1:
+            return self, Index()
         whole = Index(0, {t: c // divisor for t, c in self.terms.items() if c % divisor == 0})
         rest = self - whole * divisor
         low, high = rest.bounds
@@ -91,12 +97,16 @@ class Index:
     @property
     def bounds(self) -> tuple[float, float]:
         """The least and the greatest value that it can have."""
-        ends = [sorted(c * end for end in term.bounds) for term, c in self.terms.items()]
-        return self.constant + sum(e[0] for e in ends), self.constant + sum(e[1] for e in ends)
+        low: float = self.constant
+        high = low
+        for term, coefficient in self.terms.items():
+            low += coefficient * term.bounds[coefficient < 0]
+            high += coefficient * term.bounds[coefficient > 0]
+        return low, high
 
     @property
     def lanes(self) -> int:
-        return max((term.lanes for term in self.terms), default=1)
+        return max([1] + [term.lanes for term in self.terms])
 
     @property
     def value(self) -> Value:
@@ -107,8 +117,9 @@ class Index:
 
     def split(self) -> tuple["Index", "Index"]:
         """The part that all lanes share, and the part that differs."""
-        varying = Index(0, {term: c for term, c in self.terms.items() if term.lanes > 1})
-        return self - varying, varying
+        shared = {term: c for term, c in self.terms.items() if term.lanes == 1}
+        varying = {term: c for term, c in self.terms.items() if term.lanes > 1}
+        return Index(self.constant, shared), Index(0, varying)
 
     def at_most(self, limit: "IndexLike") -> "Index":
         limit = Index.of(limit)
@@ -132,12 +143,13 @@ class Index:
     def inside(self, size: int) -> list[Value]:
         """The tests for 0 <= self < size that its bounds do not already settle."""
         low, high = self.bounds
-        return [Index(-1) < self] * (low < 0) + [self < size] * (high >= size)
+        return ([Index(-1) < self] if low < 0 else []) + ([self < size] if high >= size else [])
 
 
 IndexLike = Index | int
 
 
+@cache
 def lane(count: int) -> Index:
     """0, 1, ... count - 1, across a vector."""
     return Index.of(Value("lane", "index", count, bounds=(0, count - 1))) if count > 1 else Index()

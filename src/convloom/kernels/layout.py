@@ -54,7 +54,9 @@ class Layout:
         return sorted(axes, key=lambda axis: -self.strides[axis])
 
     def index(self, point: Sequence[IndexLike]) -> Index:
-        return sum((at * s for at, s in zip(point, self.strides, strict=True)), Index(self.origin))
+        return (
+            Index.of(sum(at * s for at, s in zip(point, self.strides, strict=True))) + self.origin
+        )
 
     def region(self, axis: int, start: int, shape: Shape) -> "Layout":
         return replace(self, shape=shape, origin=self.origin + start * self.strides[axis])

@@ -19,7 +19,8 @@ _LONG_SUM = 64
 def sweep(scope: Scope, shape: Shape, lanes: int, unroll: int = 1) -> Iterator[list[Point]]:
     """Cover the output in memory order, up to `unroll` neighbouring vectors at a time."""
     own = scope.root.shape
-    *outer, inner = scope.layouts[scope.root].order or [None]
+    outer = scope.layouts[scope.root].order
+    inner = outer.pop() if outer else None
     if len(own) == 3 and 1 in outer:  # rows first, so that kernels can share bands of them
         outer.sort(key=lambda axis: axis != 1)
     point = [Index()] * len(own)

@@ -38,7 +38,7 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
 
 def _power_of_two(n: Value) -> Value:
     # Adding 1.5 * 2**23 leaves the integer in the low bits, and unlike a cast is safe for NaN.
-    biased = n + (1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS)
+    biased = n + (1.5 * (1 << _MANTISSA_BITS) + _EXPONENT_BIAS)
     return (biased.bitcast("i32") << _MANTISSA_BITS).bitcast("f32")
 
 

@@ -8,9 +8,9 @@ from enum import Enum, auto
 from convloom.graph import Array, Node, Shape, Window
 from convloom.kernels.index import Index, IndexLike, Pointer, lane
 from convloom.kernels.language import Kernel
-from convloom.kernels.layout import Layout
+from convloom.kernels.layout import CACHE_LINE, Layout
 from convloom.kernels.target import Target
-from convloom.kernels.values import Element, Value
+from convloom.kernels.values import BYTES, Element, Value
 
 Point = tuple[Index, ...]
 
@@ -67,6 +67,7 @@ class Scope:
     # For each tensor, r if part p touches only its rows r * p to r * (p + 1), else 0.
     rows_per_part: dict[Node, int] = field(default_factory=dict)
     _part: Value | None = None
+    _prefetched: set[tuple[Node, Index]] = field(default_factory=set)
 
     @property
     def root(self) -> Node:
@@ -104,6 +105,17 @@ class Scope:
         rows = self._rows(Index.of(point[1])) if len(point) == 3 else 0
         self.rows_per_part[node] = rows if self.rows_per_part.get(node, rows) == rows else 0
         return pointer + sample * layout.sample_stride
+
+    def prefetch(self, node: Node, point: Sequence[IndexLike]) -> None:
+        """Start to fetch a cell, if the tensor is too large to be in cache."""
+        layout = self.layouts[node]
+        if layout.bytes < self.target.cache_bytes or layout.external or layout.order[0] != 1:
+            return
+        offset = layout.index(point).split()[0]
+        line = offset - offset.constant % (CACHE_LINE // BYTES[layout.element])
+        if (node, line) not in self._prefetched:
+            self._prefetched.add((node, line))
+            self.k.effect("prefetch", self.base(node, layout.element) + offset)
 
     def _rows(self, row: Index) -> int:
         if self._part is None or (rows := row.terms.get(self._part, 0)) < 1:

@@ -87,7 +87,7 @@ def _fits(channels: Channels, across: Sweep, target: Target, positions: int, vec
 
 def _cycles(channels: Channels, across: Sweep, taps: float, positions: int, vectors: int) -> float:
     if not channels.depthwise:
-        return tile_cycles(positions, vectors, taps * channels.depth)
+        return tile_cycles(positions, vectors, taps * channels.depth, paired=channels.paired)
     # Along a row, neighbouring outputs share their loads.
     kernel = max(len(across.taps), 1)
     loads = kernel + min(positions * kernel, across.per_output * (positions - 1) + kernel)

@@ -1,6 +1,7 @@
 """The pure expressions of the kernel language. Scalars widen to vectors as they meet them."""
 
 import math
+from functools import cache
 from typing import Any, Literal
 
 Element = Literal["f32", "i32", "u32", "i16", "i8", "u8", "bool", "index"]
@@ -16,7 +17,17 @@ class Value:
     Others:  where sqrt round fma dot2 splat cast bitcast shuffle (`detail` lists the lanes).
     """
 
-    __slots__ = ("_hash", "bounds", "detail", "element", "lanes", "mutable", "op", "operands")
+    __slots__ = (
+        "_hash",
+        "_key",
+        "bounds",
+        "detail",
+        "element",
+        "lanes",
+        "mutable",
+        "op",
+        "operands",
+    )
 
     def __init__(
         self,
@@ -29,17 +40,17 @@ class Value:
     ) -> None:
         self.op, self.element, self.lanes = op, element, lanes
         self.operands, self.detail, self.bounds = operands, detail, bounds
-        self.mutable: bool = op == "variable" or any(operand.mutable for operand in operands)
-        self._hash = hash(self._key())
-
-    def _key(self) -> tuple[Any, ...]:
-        return self.op, self.element, self.lanes, self.detail, self.operands
+        self.mutable = op == "variable"
+        for operand in operands:
+            self.mutable |= operand.mutable
+        self._key = op, element, lanes, detail, operands
+        self._hash = hash(self._key)
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Value) and self._key() == other._key()
+        return isinstance(other, Value) and self._key == other._key
 
     def __add__(self, other: "Operand") -> "Value":
         return apply("add", self, other)
@@ -103,18 +114,22 @@ class Value:
 Operand = Value | float
 
 
+@cache
 def number(value: float, element: Element = "f32") -> Value:
     return Value("number", element, detail=float(value) if element == "f32" else int(value))
 
 
 def apply(op: str, *operands: Operand, bounds: tuple[float, float] = UNBOUNDED) -> Value:
     """Python numbers take the type of the other operands, or else float."""
-    typed = operands[1:] if op == "where" else operands
-    element: Element = next((x.element for x in typed if isinstance(x, Value)), "f32")
+    element: Element = "f32"
+    lanes = 1
+    for x in operands:
+        if isinstance(x, Value):
+            lanes = max(lanes, x.lanes)
+            element = element if op == "where" and x is operands[0] else x.element
     values = [x if isinstance(x, Value) else number(x, element) for x in operands]
-    lanes = max(value.lanes for value in values)
     result: Element = "bool" if op in ("less", "equal") else element
-    return Value(op, result, lanes, tuple(value.widened(lanes) for value in values), None, bounds)
+    return Value(op, result, lanes, tuple([x.widened(lanes) for x in values]), None, bounds)
 
 
 def where(condition: Value, then: Operand, otherwise: Operand) -> Value:

@@ -1,7 +1,7 @@
 """The kernels of Winograd's transforms: a small matrix down each column, then along each row."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cache, reduce
 
 from convloom.graph import Node, Shape
 from convloom.graph.ops.tiles import FromTiles, Matrix, ToTiles
@@ -61,7 +61,8 @@ def _transform(k: Kernel, matrix: Matrix, cells: Sequence[Value]) -> list[Value]
     return [k.let(result) for result in results]
 
 
-def _mirrored(a: Sequence[float], b: Sequence[float]) -> bool:
+@cache
+def _mirrored(a: tuple[float, ...], b: tuple[float, ...]) -> bool:
     return (
         len(a) > 1
         and all(x == (-y if i % 2 else y) for i, (x, y) in enumerate(zip(a, b, strict=True)))

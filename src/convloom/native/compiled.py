@@ -3,15 +3,17 @@
 import threading
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from convloom.compiler.costs import Machine
 from convloom.compiler.integers import centred, needs_integers
 from convloom.compiler.lowering import lowered
 from convloom.compiler.program import Program
 from convloom.compiler.simplify import expanded, pooled_early, shaped_for_kernels
-from convloom.errors import ShapeError
+from convloom.errors import ConvloomError, ShapeError
 from convloom.graph import Array, Graph, format_shape
 from convloom.graph.reference import evaluate_known
 from convloom.kernels.target import Target
@@ -19,16 +21,16 @@ from convloom.native.executable import Executable
 from convloom.native.host import host, thread_count
 from convloom.native.memory import address
 from convloom.passes.fold_batch_norm import fold_batch_norm
+from convloom.wording import counted
 
-_LARGEST_VECTOR_OF_SAMPLES = (
-    8 << 20
-)  # bytes of one tensor; past it one sample at a time always wins
+_LARGEST_ITEM_BYTES = 8 << 20  # of a tensor; past this, one sample at a time always wins
 
 
 class Compiled:
-    """Takes any number of samples. There are at most two variants, each built when first needed:
+    """Takes any number of samples, and may be called from several threads at once.
 
-    one with channels in the lanes, and for batches of a narrow net one with samples in them.
+    It has at most two variants, each built when first needed: one with channels in the lanes, and
+    for batches of a narrow net one with samples in them.
     """
 
     def __init__(
@@ -47,11 +49,24 @@ class Compiled:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def outputs(self, *inputs: Array, clocked: bool = False) -> tuple[Array, ...]:
-        arrays = self._checked(inputs)
+        # Plain loops, since a small net takes less time than a few comprehensions would.
+        if len(inputs) != len(self._inputs):
+            raise ShapeError(
+                f"the model takes {counted(len(self._inputs), 'input')}, not {len(inputs)}"
+            )
+        arrays: list[Array] = []
+        for x, (shape, dtype) in zip(inputs, self._inputs):  # noqa: B905
+            if type(x) is not np.ndarray or x.dtype is not dtype or not x.flags.carray:
+                x = _converted(x, dtype)
+            if x.shape[1:] != shape or not x.ndim or (arrays and len(x) != len(arrays[0])):
+                raise ShapeError(_misfit(x.shape, shape))
+            arrays.append(x)
         samples = len(arrays[0])
-        results = [np.empty((samples, *shape), dtype) for shape, dtype in self._results]
+        for shape, dtype in self._results:
+            arrays.append(np.empty((samples, *shape), dtype))
+        results = arrays[len(inputs) :]
         if samples and results:
-            self.variant(samples)(samples, [*map(address, arrays + results)], clocked=clocked)
+            self.variant(samples)(samples, [*map(address, arrays)], clocked=clocked)
         if len(results) == len(self.graph.outputs):
             return tuple(results)
         return tuple(
@@ -59,28 +74,17 @@ class Compiled:
             for y in self.graph.outputs
         )
 
-    def _checked(self, inputs: tuple[Array, ...]) -> list[Array]:
-        if len(inputs) != len(self._inputs):
-            raise ShapeError(f"the model takes {len(self._inputs)} inputs, not {len(inputs)}")
-        arrays = []
-        for given, (shape, dtype) in zip(inputs, self._inputs, strict=True):
-            array = np.ascontiguousarray(given, dtype)
-            if array.shape[1:] != shape or (arrays and len(array) != len(arrays[0])):
-                raise ShapeError(_misfit(array.shape, shape))
-            arrays.append(array)
-        return arrays
-
     def variant(self, samples: int) -> Executable:
         lanes = self.target.lanes
-        in_lanes = (
-            lanes if 2 * samples > lanes and samples > -(-samples // lanes) * self._item_cost else 1
-        )
-        if in_lanes not in self._variants:
-            with self._building:
-                if in_lanes not in self._variants:
-                    program = Program(self._simplified(in_lanes), Machine(self.target, in_lanes))
-                    self._variants[in_lanes] = Executable(program, self.threads)
-        return self._variants[in_lanes]
+        pays = 2 * samples > lanes and samples > -(-samples // lanes) * self._item_cost
+        return self._variants.get(lanes if pays else 1) or self._built(lanes if pays else 1)
+
+    def _built(self, in_lanes: int) -> Executable:
+        with self._building:
+            if in_lanes not in self._variants:
+                program = Program(self._simplified(in_lanes), Machine(self.target, in_lanes))
+                self._variants[in_lanes] = Executable(program, self.threads)
+            return self._variants[in_lanes]
 
     def _simplified(self, in_lanes: int) -> Graph:
         graph = replace(self.graph, outputs=tuple(self._computed), output_names=())
@@ -92,7 +96,7 @@ class Compiled:
         """The time of a vector of samples, in single samples."""
         nodes, lanes = self.graph.nodes, self.target.lanes
         largest = max(node.type.size for node in nodes if node.type.batched) * 4 * lanes
-        if largest > _LARGEST_VECTOR_OF_SAMPLES or any(map(needs_integers, nodes)):
+        if largest > _LARGEST_ITEM_BYTES or any(map(needs_integers, nodes)):
             return float("inf")
 
         def cycles(in_lanes: int) -> float:
@@ -101,6 +105,20 @@ class Compiled:
             return sum(machine.cycles(node) for node in graph.nodes if node.type.batched)
 
         return cycles(lanes) / cycles(1)
+
+
+def _converted(given: ArrayLike, dtype: np.dtype[Any]) -> Array:
+    x = np.asarray(given)
+    if x.dtype.kind not in "biuf":
+        raise ConvloomError(f"the model takes an array of numbers, not of {x.dtype}")
+    with np.errstate(invalid="ignore"):
+        converted = np.require(x, dtype, ("C_CONTIGUOUS", "ALIGNED"))
+    if dtype.kind != "f" and x.dtype != dtype and (converted != x).any():
+        raise ConvloomError(
+            f"the model takes {dtype}, which cannot hold these {x.dtype} values; "
+            "scale and round them as the model expects"
+        )
+    return converted
 
 
 def _misfit(given: tuple[int, ...], sample: tuple[int, ...]) -> str:

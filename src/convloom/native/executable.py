@@ -3,7 +3,8 @@
 import ctypes
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Schedule:
         self._operands, spans = _table(
             [[self._operand(operand, *call) for operand in call[1].operands] for call in calls]
         )
-        rows = (
+        rows: Iterator[tuple[int, ...]] = (
             (*span, function, 0) for span, function in zip(spans, library.addresses, strict=True)
         )
         self.steps, spans = _table([[next(rows) for _ in stage.steps] for stage in stages])
@@ -103,8 +104,8 @@ class Executable:
         self.steps = [step for stage in program.stages for step in stage.steps]
         self.cycles = sum(step.cycles for step in self.steps)
         self._library = Library([step.kernel for step in self.steps])
-        self._constants = zeroed(program.sizes[Space.CONSTANT])
-        program.write_constants(self._constants)
+        self.constants = zeroed(program.sizes[Space.CONSTANT])
+        program.write_constants(self.constants)
         self._whole = Schedule(program, self._library, split=False)
         # Splitting takes one item after another, so it suits only a program that is all per item.
         splits = all(step.per_item for step in self.steps)
@@ -116,7 +117,12 @@ class Executable:
         busy = items / (-(-items // self.threads) * self.threads)
         return self._whole if busy > 0.8 else self._split
 
-    def __call__(self, samples: int, addresses: list[int], *, clocked: bool = False) -> None:
+    def ticks(self, samples: int) -> list[int]:
+        """The clock ticks that each step has taken in all `clocked` calls of this size."""
+        schedule = self.schedule(-(-samples // self.program.machine.samples))
+        return [int(row[runtime.Step.TICKS]) for row in schedule.steps]
+
+    def __call__(self, samples: int, addresses: list[Any], *, clocked: bool = False) -> None:
         """Run on the contiguous inputs and outputs that lie at `addresses`."""
         try:
             call = self._idle.pop()
@@ -142,7 +148,7 @@ class _Call:
         self.settings: tuple[int, bool] | None = None
         self.threads = 1
         self._scratch = zeroed(8 * runtime.MOST_ARGUMENTS * executable.threads)
-        self._memory = {Space.CONSTANT: executable._constants}
+        self._memory = {Space.CONSTANT: executable.constants}
         self.frame[Frame.POOL] = self.workers.address
         self.frame[Frame.ARGUMENTS] = address(self._scratch)
 

@@ -55,7 +55,7 @@ def _object_code(text: str, processor: Processor) -> bytes:
         if stored[:_DIGEST_BYTES] == _digest(key, code := stored[_DIGEST_BYTES:]):
             return code
     machine = target_machine(processor)
-    code = machine.emit_object(optimised(text, machine))
+    code = bytes(machine.emit_object(optimised(text, machine)))
     with suppress(OSError):  # a full or read-only cache costs only time
         write_atomically(path, _digest(key, code) + code)
     return code

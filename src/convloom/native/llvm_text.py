@@ -1,9 +1,9 @@
 """The kernel language as LLVM text. A kernel takes one address: that of its 64-bit arguments."""
 
 import struct
-from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 
@@ -36,6 +36,7 @@ _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.5
 _X86_FLUSH_DENORMALS, _ARM_FLUSH_DENORMALS = 0x8040, 1 << 24
 
 
+@cache
 def _type(element: Element, lanes: int = 1) -> str:
     return _TYPES[element] if lanes == 1 else f"<{lanes} x {_TYPES[element]}>"
 
@@ -48,6 +49,7 @@ def _mask(lanes: Sequence[int]) -> str:
     return f"<{len(lanes)} x i32> <{', '.join(f'i32 {at}' for at in lanes)}>"
 
 
+@cache
 def _number(value: Value) -> str:
     text = str(value.detail)
     if value.element == "f32":
@@ -78,7 +80,7 @@ class _Printer:
         self.processor = processor
         self.lines: list[str] = []
         self.slots: dict[str, str] = {}
-        self.known: ChainMap[Value | Pointer, str] = ChainMap()
+        self.known: dict[Value | Pointer, str] = {}
         self.labels = 0
 
     def emit(self, instruction: str) -> str:
@@ -148,6 +150,8 @@ class _Printer:
         ends = source.element, result.element
         if "f32" in ends and "i32" not in ends:  # only this width converts in one instruction
             return self.value(source.cast("i32").cast(result.element))
+        if source.op == "round":
+            return self.emit(f"call {_type_of(result)} @llvm.lrint({self._list(source.operands)})")
         if "f32" in ends:
             instruction = "fptosi" if source.element == "f32" else "sitofp"
         elif BYTES[source.element] < BYTES[result.element]:
@@ -178,18 +182,16 @@ class _Printer:
     def address(self, pointer: Pointer, offset: Index | None = None) -> str:
         """Addresses that differ by a constant share the rest of their arithmetic."""
         offset = pointer.offset if offset is None else offset
-        key = Pointer(pointer.base, pointer.element, offset)
-        if key in self.known:
-            return self.known[key]
-        if offset == 0:
-            register = self.emit(f"inttoptr {self.typed(pointer.base)} to ptr")
-        else:
-            rest = Index(offset.constant) if offset.constant else offset
-            start, step = self.address(pointer, offset - rest), self.typed(rest.value)
-            register = self.emit(f"getelementptr {_TYPES[pointer.element]}, ptr {start}, {step}")
-        if not (pointer.base.mutable or any(term.mutable for term in offset.terms)):
-            self.known[key] = register
-        return register
+        key, kind = (
+            Pointer(pointer.base, pointer.element, Index(0, offset.terms)),
+            _TYPES[pointer.element],
+        )
+        if (start := self.known.get(key)) is None:
+            base = self.emit(f"inttoptr {self.typed(pointer.base)} to ptr")
+            start = self.emit(f"getelementptr {kind}, ptr {base}, {self.typed(key.offset.value)}")
+            if not (pointer.base.mutable or key.offset.value.mutable):
+                self.known[key] = start
+        return self.emit(f"getelementptr {kind}, ptr {start}, i64 {offset.constant}")
 
     def addresses(self, pointer: Pointer) -> list[str]:
         """One address for a scalar or a plain vector, or else one per lane."""
@@ -208,19 +210,20 @@ class _Printer:
         return found
 
     @contextmanager
-    def guarded(self, condition: Value, *, repeat: bool) -> Iterator[None]:
+    def guarded(self, condition: Value, *, repeat: bool, holds: bool = False) -> Iterator[None]:
         self.labels += 1
         inside, after = f"in{self.labels}", f"after{self.labels}"
 
         def branch() -> None:
             self.lines.append(f"br {self.typed(condition)}, label %{inside}, label %{after}")
 
-        branch()
+        self.lines.append(f"br label %{inside}") if holds else branch()
         self.lines.append(f"{inside}:")
-        self.known = self.known.new_child()
+        outside = len(self.known)
         yield
         branch() if repeat else self.lines.append(f"br label %{after}")
-        self.known = self.known.parents
+        while len(self.known) > outside:
+            self.known.popitem()
         self.lines.append(f"{after}:")
 
     def block(self, statements: Sequence[Statement]) -> None:
@@ -238,7 +241,8 @@ class _Printer:
                     cursor = Value("variable", "index", detail=counter.detail)
                     self.value(stop.value)
                     self.block([Assign(cursor, start.value)])
-                    with self.guarded(cursor < stop.value, repeat=True):
+                    holds = (stop - start).bounds[0] > 0
+                    with self.guarded(cursor < stop.value, repeat=True, holds=holds):
                         self.block([Let(counter, cursor), *body, Assign(cursor, counter + 1)])
                 case If(condition, body, repeat):
                     with self.guarded(condition, repeat=repeat):

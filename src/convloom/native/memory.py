@@ -1,6 +1,7 @@
 """Aligned memory and its addresses."""
 
 import ctypes
+from typing import Any
 
 import numpy as np
 
@@ -8,11 +9,12 @@ from convloom.graph import Array
 from convloom.kernels.layout import CACHE_LINE
 
 
-def address(array: Array) -> int:
+def address(array: Any) -> int:
     """Of a contiguous array. The first way is several times quicker, but needs a writable one."""
-    if array.flags.writeable:
+    try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    return array.ctypes.data
+    except TypeError:
+        return array.ctypes.data
 
 
 def zeroed(size: int) -> Array:

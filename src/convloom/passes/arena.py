@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+import numpy as np
+
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -28,16 +30,20 @@ def round_up(size: int, multiple: int) -> int:
 
 def plan_arena(lifetimes: Mapping[Key, Lifetime], alignment: int = 1) -> Arena[Key]:
     """Place the largest first, each in the lowest gap left by those that it is alive with."""
-    offsets: dict[Key, int] = {}
-    taken: dict[int, list[tuple[int, int]]] = {}  # by step, so long chains take linear time
-    for key, life in sorted(lifetimes.items(), key=lambda item: -item[1].size):
-        steps = range(life.first, life.last + 1)
+    keys = sorted(lifetimes, key=lambda key: -lifetimes[key].size)
+    lives = [lifetimes[key] for key in keys]
+    firsts, lasts = (
+        np.array([life.first for life in lives]),
+        np.array([life.last for life in lives]),
+    )
+    spans: list[tuple[int, int]] = []
+    for placed, life in enumerate(lives):
+        alive = np.flatnonzero((firsts[:placed] <= life.last) & (lasts[:placed] >= life.first))
         offset = 0
-        for start, end in sorted({span for step in steps for span in taken.get(step, ())}):
+        for start, end in sorted(spans[other] for other in alive.tolist()):
             if offset + life.size <= start:
                 break
             offset = max(offset, round_up(end, alignment))
-        offsets[key] = offset
-        for step in steps:
-            taken.setdefault(step, []).append((offset, offset + life.size))
-    return Arena(offsets, max((offsets[k] + lifetimes[k].size for k in offsets), default=0))
+        spans.append((offset, offset + life.size))
+    offsets = {key: start for key, (start, _) in zip(keys, spans, strict=True)}
+    return Arena(offsets, max((end for _, end in spans), default=0))

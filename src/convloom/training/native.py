@@ -94,7 +94,7 @@ class NativeEngine:
 
         def by_step(values: Array, dtype: type) -> Array:
             """Spare lanes repeat a real sample, so that they hold nothing that is not finite."""
-            table = np.full(present.shape, values[0] if len(values) else 0, dtype)
+            table: Array = np.full(present.shape, values[0] if len(values) else 0, dtype)
             table[present] = values
             return table
 

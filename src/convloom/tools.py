@@ -1,0 +1,39 @@
+"""Find and run compilers, simulators and synthesis tools."""
+
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from convloom.errors import ConvloomError, MissingToolError
+
+_LINES_SHOWN = 12
+
+
+def find_tool(*programs: str, advice: str) -> str:
+    """The first of `programs` on the PATH, or beside this Python, whose venv need not be active."""
+    for program in programs:
+        if path := shutil.which(program, path=sysconfig.get_path("scripts")) or shutil.which(
+            program
+        ):
+            return path
+    raise MissingToolError(f"{programs[-1]} is not installed; {advice}")
+
+
+def run_tool(command: Sequence[str | Path], folder: Path, failure: str) -> str:
+    """Run `command` in `folder`, and return what it printed. `failure` starts the error message."""
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        lines = done.stdout.splitlines()
+        errors = [line for line in lines if "error" in line.lower()][:_LINES_SHOWN]
+        raise ConvloomError("\n".join([f"{failure}:", *(errors or lines[-_LINES_SHOWN:])]))
+    return done.stdout

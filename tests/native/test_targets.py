@@ -1,0 +1,80 @@
+"""One generator serves every instruction set."""
+
+import numpy as np
+import pytest
+
+import convloom as cl
+from convloom.graph import reference
+from convloom.kernels.target import AVX512, NEON, SSE
+from convloom.layers import build
+from convloom.native import jit, runtime
+from convloom.native.host import Processor
+from convloom.passes.initialise import seeded
+from convloom.quantization import quantize_graph
+from convloom.training.engine import Block, Task
+from convloom.training.native import NativeEngine
+from convloom.training.recipe import Recipe
+from tests.native.common import assert_close, variant
+from tests.native.emulation import emulated, object_code
+from tests.nets import random_inputs
+
+X86 = "x86_64-unknown-linux-gnu"
+PROCESSORS = {
+    AVX512: Processor(X86, "icelake-server", "+avx512f,+avx512bw,+avx512vl,+avx512dq"),
+    NEON: Processor("aarch64-unknown-linux-gnu", "cortex-a53"),
+    SSE: Processor(X86, "nehalem"),
+}
+EMULATED_CPU = {NEON: "cortex-a53", SSE: "Nehalem"}
+
+
+@pytest.fixture(scope="module")
+def graph():
+    layers = [
+        [cl.conv(19, 3, padding="same"), cl.batch_norm(), cl.relu(), cl.max_pool(2)],
+        cl.residual(
+            cl.conv(19, 3, padding="same"), cl.tanh(), cl.conv(19, 3, padding=1, groups=19)
+        ),
+        [cl.conv(7, 2, stride=2), cl.sigmoid(), cl.dense(5)],
+    ]
+    return seeded(build(layers, (3, 16, 22)), seed=0)
+
+
+@pytest.fixture(scope="module")
+def cases(graph):
+    """Float in both variants, and int8 on pairs of int16."""
+    x = random_inputs(graph, 19)
+    return x, [(graph, False, 2e-5), (graph, True, 2e-5), (quantize_graph(graph, x), False, 0)]
+
+
+def trained_engine(graph, target):
+    task, rows = Task(graph, Recipe(batch_size=21, optimizer="sgd"), 21), np.arange(21, dtype="i4")
+    engine = NativeEngine(task, task.initial_state(), target)
+    rates, totals = np.array([0.1], np.float32), np.array([21], np.int32)
+    engine.train(Block(random_inputs(graph, 21), rows, rows % 5, rows, None, 0, rates, totals))
+    return engine
+
+
+@pytest.mark.parametrize("target", PROCESSORS, ids=["avx512", "neon", "sse"])
+def test_each_target_record_is_right_here_and_compiles_for_its_processor(target, graph, cases):
+    assert PROCESSORS[target].target == target
+    x, nets = cases
+    engine, expected = trained_engine(graph, target), trained_engine(graph, None).state()
+    for name, value in engine.state().items():
+        np.testing.assert_allclose(value, expected[name], atol=1e-5)
+    steps = engine._backward.steps + engine._update.steps
+    for net, in_lanes, tolerance in nets:
+        run = variant(net, samples_in_lanes=in_lanes, target=target)
+        assert_close(run(x), reference.evaluate(net, x)[0], tolerance)
+        steps += run.variant(1).steps
+    kernels = [runtime.caller(), runtime.worker(), *(step.kernel for step in steps)]
+    code = object_code(jit.print_module(kernels, PROCESSORS[target])[0], PROCESSORS[target])
+    assert int.from_bytes(code[18:20], "little") == (183 if target is NEON else 62)  # ELF machine
+
+
+@pytest.mark.parametrize("target", EMULATED_CPU, ids=["neon", "sse"])
+def test_neon_and_sse_code_runs_under_qemu(target, cases, tool, tmp_path):
+    x, nets = cases
+    for net, in_lanes, tolerance in nets:
+        run = variant(net, samples_in_lanes=in_lanes, target=target, threads=1)
+        found = emulated(run, x, PROCESSORS[target], EMULATED_CPU[target], tool, tmp_path)
+        assert_close(found, reference.evaluate(net, x)[0], tolerance)
