@@ -1,10 +1,12 @@
 """The compiler alone: what it chooses, and what it refuses."""
 
+import numpy as np
 import pytest
 
 from convloom.errors import ConvloomError, UnsupportedError
 from convloom.graph import Graph, Input, Quantization
-from convloom.graph.ops.integer import coded
+from convloom.graph.node import constant
+from convloom.graph.ops.integer import IntConv, coded
 from convloom.graph.ops.movement import DepthToSpace
 from convloom.graph.ops.pooling import MaxPool
 from convloom.graph.window import Window
@@ -91,3 +93,14 @@ def test_tensors_past_the_address_space_are_refused_before_they_are_made():
 def test_an_endless_program_is_refused_before_it_is_made():
     with pytest.raises(UnsupportedError, match=r"by pool the program passes 2,000,000 commands"):
         plan_systolic(Graph((x := codes(1, 1000, 1000),), (pooled(x, [2, 2]),)), TINY)
+
+
+def test_sums_of_raw_codes_past_32_bits_are_refused():
+    middle = Quantization(1, 128)
+    x = Input(coded((70_000,), middle))()
+    weights = constant(np.full((1, 70_000), 127), dtype="int8")
+    settings = (constant([value], dtype="int32") for value in (0, 0, 8191))
+    y = IntConv(middle, middle)(x, weights, *settings, name="wide")
+    assert max(map(abs, y.op.accumulator_range(y))) < 2**31
+    with pytest.raises(UnsupportedError, match=r"wide cannot .* pass 32 bits; give it fewer"):
+        plan_systolic(Graph((x,), (y,)), Design())

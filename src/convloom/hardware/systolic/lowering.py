@@ -15,6 +15,7 @@ from convloom.graph.node import Constant, Input, Node
 from convloom.graph.ops.integer import IntAdd, IntAverage, IntConv, IntMul, Table
 from convloom.graph.ops.movement import Concat, Pad, Reshape, Take, Transpose
 from convloom.graph.ops.pooling import MaxPool
+from convloom.graph.rounding import TOP_CODE
 from convloom.graph.types import Array, Shape, format_shape
 from convloom.graph.window import Slide
 from convloom.hardware.systolic.commands import LOOP_BITS
@@ -68,9 +69,9 @@ def lower(graph: Graph, design: Design) -> Lowered:
     for node in graph.nodes:
         if node not in lowering.done and not isinstance(node.op, Constant):
             lowering.add(node)
-    (source,) = graph.inputs
+    (source,) = (lowering.view(node) for node in graph.inputs)
     outputs = tuple(lowering.view(node) for node in graph.outputs)
-    return Lowered(tuple(lowering.layers), lowering.input[source], outputs, lowering.cells)
+    return Lowered(tuple(lowering.layers), source, outputs, lowering.cells)
 
 
 def _refusal(node: Node, reason: str, remedy: str = _CUT_THE_NET) -> UnsupportedError:
@@ -84,13 +85,13 @@ class _Lowering:
         self.layers: list[Layer] = []
         self.cells = 0
         self.done: set[Node] = set()
+        # The byte address of each value of each node.
         self.views: dict[Node, Array] = {}
-        self.input: dict[Node, Array] = {}
 
     def add(self, node: Node) -> None:
         match node.op:
             case Input():
-                self.input[node] = self.views[node] = self._allocate(node, node.shape).addresses()
+                self.views[node] = self._allocate(node, node.shape).addresses()
             case IntConv() as op:
                 self._fuse(node, "conv" if op.window.rank else "dense", self._conv(node, op))
             case IntAverage() as op:
@@ -163,6 +164,8 @@ class _Lowering:
         else:
             source = self._source(x)
         totals = weights.reshape(len(weights), -1).sum(1, dtype=np.int64)
+        if _may_overflow(weights):
+            raise _refusal(node, "its sums can pass 32 bits", "give it fewer inputs")
         return Stage(
             source,
             Axis.sliding(rows, source.height),
@@ -305,6 +308,14 @@ def _copy(picture: Array, rows: Run, columns: Run) -> Stage | None:
         columns=Axis(columns.count, stride=columns.step, repeat=columns.repeat),
         corner=(rows.start, columns.start),
     )
+
+
+def _may_overflow(weights: Array) -> bool:
+    """The array sums raw codes, whose worst case differs from that of the centred ones."""
+    limit = (1 << 31) // TOP_CODE
+    if weights[0].size * _MAX_WEIGHT < limit:
+        return False
+    return any(max(w[w > 0].sum(), -w[w < 0].sum()) > limit for w in weights)
 
 
 def _rises(entries: Array) -> bool:

@@ -31,7 +31,7 @@ _WRITE_LATENCY = MEMORY_LATENCY + 10
 _DISPATCH = 6
 _QUEUE_LATENCY = 4
 _SHORTEST_READ, _SHORTEST_WRITE, _SHORTEST_PASS = 3, 4, 4
-_LOAD_OVERHEAD, _MULTIPLY_OVERHEAD, _STORE_OVERHEAD, _SETTING_OVERHEAD = 4, 2, 19, 2
+_LOAD_OVERHEAD, _MULTIPLY_OVERHEAD, _STORE_OVERHEAD, _SETTING_OVERHEAD = 4, 2, 20, 2
 
 
 def load_cycles(height: Any, width: Any) -> Any:
@@ -76,7 +76,7 @@ class _Clock:
         self.design = design
         self.loader, self.sequencer, self.storer = _Unit(), _Unit(), _Unit()
         self.dispatched = float(_READ_LATENCY - _DISPATCH)
-        self.reading = self.writing = self.last_swap = 0.0
+        self.requesting = self.reading = self.writing = self.last_swap = 0.0
         self.free_tiles = deque([0.0, 0.0])
         self.free_sums = deque([0.0, 0.0])
         self.summed: deque[float] = deque()
@@ -110,11 +110,11 @@ class _Clock:
     def _load(self, load: Load) -> float:
         start = max(self.loader.is_free, self.free_tiles[0], self.dispatched + _QUEUE_LATENCY)
         region = load.region
-        last_request = self.dispatched + _READ_LATENCY + region.rows * _SHORTEST_READ
-        walked = max(start, self.dispatched + _READ_LATENCY) + load.height * load.width
-        end = max(walked, last_request, self._read(region.cells, start)) + _LOAD_OVERHEAD
-        if region.length < _SHORTEST_READ:
-            end = max(end, start + region.rows * _SHORTEST_READ - _READ_AHEAD)
+        first_data = self.dispatched + _READ_LATENCY
+        # Short rows come slowly, as each needs a request of its own.
+        self.requesting = max(self.requesting, first_data) + region.rows * _SHORTEST_READ
+        walked = max(start, first_data) + load.height * load.width
+        end = max(walked, self.requesting, self._read(region.cells, start)) + _LOAD_OVERHEAD
         self.loader.ends.append(end)
         if load.completes_tile:
             self.free_tiles.popleft()
@@ -137,7 +137,7 @@ class _Clock:
         self.free_tiles.append(end)
         if multiply.completes_sums:
             self.free_sums.popleft()
-            self.summed.append(end + design.rows + design.columns + 2)
+            self.summed.append(end + design.rows + design.columns + 1)
         return end
 
     def _store(self, store: Store) -> float:

@@ -73,9 +73,9 @@ class Wiring:
         dense = self._dense(outputs, positions * design.bank_lanes + self._lanes[inputs])
         if self.fold:
             dense = self._folded(dense)
-        blocks = dense.reshape(-1, design.columns, len(dense[0]) // design.rows, design.rows,
-                               *dense.shape[2:])  # fmt: skip
-        matrices = blocks.transpose(2, 0, 4, 5, 3, 1)
+        width, height, *kernel = dense.shape
+        shape = (width // design.columns, design.columns, height // design.rows, design.rows)
+        matrices = dense.reshape(*shape, *kernel).transpose(2, 0, 4, 5, 3, 1)
         slots = [self._slots[number] for number in used]
         return [
             (slots[tile * design.banks : (tile + 1) * design.banks], matrices[tile])

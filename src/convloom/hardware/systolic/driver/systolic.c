@@ -66,7 +66,8 @@ static const uint8_t *checked_layout(const uint8_t *start, const uint8_t *limit,
 size_t systolic_memory_needed(const uint8_t *program, size_t program_bytes) {
     if (program_bytes < 4 * HEADER_WORDS || word(program, H_MAGIC) != MAGIC) return 0;
     const uint32_t commands_bytes = word(program, H_COMMANDS_BYTES);
-    const uint64_t weights_end = (uint64_t)word(program, H_WEIGHTS_AT) + word(program, H_WEIGHTS_BYTES);
+    const uint32_t weights_at = word(program, H_WEIGHTS_AT);
+    const uint64_t weights_end = (uint64_t)weights_at + word(program, H_WEIGHTS_BYTES);
     const uint64_t commands_end = (uint64_t)word(program, H_COMMANDS_AT) + commands_bytes;
     if (commands_bytes > program_bytes - 4 * HEADER_WORDS) return 0;
     if (weights_end > word(program, H_COMMANDS_AT) || commands_end > UINT32_MAX) return 0;
@@ -74,7 +75,7 @@ size_t systolic_memory_needed(const uint8_t *program, size_t program_bytes) {
     const uint8_t *commands = program + program_bytes - commands_bytes;
     const uint8_t *next = program + 4 * HEADER_WORDS;
     for (uint64_t n = 0; next && n <= word(program, H_OUTPUTS); n++)
-        next = checked_layout(next, commands, word(program, H_WEIGHTS_AT));
+        next = checked_layout(next, commands, weights_at);
     return next == commands ? (size_t)commands_end : 0;
 }
 
@@ -84,7 +85,8 @@ systolic_status systolic_load(systolic_device *device, const uint8_t *program, s
     if (device->read(device->context, ID) != MAGIC) return SYSTOLIC_NO_DEVICE;
     if (device->read(device->context, STATUS) & BUSY) return SYSTOLIC_BUSY;
     if (!needed) return SYSTOLIC_BAD_PROGRAM;
-    if (device->read(device->context, DESIGN) != word(program, H_DESIGN)) return SYSTOLIC_WRONG_DESIGN;
+    if (device->read(device->context, DESIGN) != word(program, H_DESIGN))
+        return SYSTOLIC_WRONG_DESIGN;
     if (weights_bytes != word(program, H_WEIGHTS_BYTES) || weights_bytes < STAMP_BYTES ||
         memcmp(weights, program + 4 * H_STAMP_LOW, STAMP_BYTES))
         return SYSTOLIC_WRONG_WEIGHTS;
@@ -111,19 +113,21 @@ unsigned systolic_output_count(const systolic_device *device) {
 }
 
 size_t systolic_output_bytes(const systolic_device *device, unsigned output) {
-    return output < systolic_output_count(device) ? layout_bytes(nth_layout(device, 1 + output)) : 0;
+    if (output >= systolic_output_count(device)) return 0;
+    return layout_bytes(nth_layout(device, 1 + output));
 }
 
 void systolic_write_input(systolic_device *device, const uint8_t *sample, systolic_order order) {
     const layout to = nth_layout(device, 0);
+    uint8_t *memory = device->memory;
     const int channels_last = order == SYSTOLIC_CHANNELS_LAST;
     const size_t channel_step = channels_last ? 1 : (size_t)to.size[1] * to.size[2];
     const size_t pixel_step = channels_last ? to.size[0] : 1;
     for (uint32_t row = 0; row < to.size[1]; row++)
         for (uint32_t column = 0; column < to.size[2]; column++, sample += pixel_step) {
-            uint8_t *pixel = device->memory + word(to.offsets[1], row) + word(to.offsets[2], column);
+            const uint32_t pixel = word(to.offsets[1], row) + word(to.offsets[2], column);
             for (uint32_t channel = 0; channel < to.size[0]; channel++)
-                pixel[word(to.offsets[0], channel)] = sample[channel * channel_step];
+                memory[pixel + word(to.offsets[0], channel)] = sample[channel * channel_step];
         }
 }
 
@@ -132,8 +136,9 @@ void systolic_read_output(const systolic_device *device, unsigned output, uint8_
     const layout from = nth_layout(device, 1 + output);
     for (uint32_t i = 0; i < from.size[0]; i++)
         for (uint32_t j = 0; j < from.size[1]; j++) {
-            const uint8_t *row = device->memory + word(from.offsets[0], i) + word(from.offsets[1], j);
-            for (uint32_t k = 0; k < from.size[2]; k++) *codes++ = row[word(from.offsets[2], k)];
+            const uint32_t row = word(from.offsets[0], i) + word(from.offsets[1], j);
+            for (uint32_t k = 0; k < from.size[2]; k++)
+                *codes++ = device->memory[row + word(from.offsets[2], k)];
         }
 }
 

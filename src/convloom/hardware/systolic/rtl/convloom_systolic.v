@@ -12,7 +12,7 @@ module convloom_systolic #(
     parameter SUM_DEPTH  = 512      // pixels in half of the accumulators: likewise
 ) (
     input  wire        aclk,
-    input  wire        aresetn,     // synchronous; hold it low for four cycles
+    input  wire        aresetn,  // synchronous; hold it low for four cycles
     output wire        irq,
 
     input  wire [5:0]  s_axi_awaddr,

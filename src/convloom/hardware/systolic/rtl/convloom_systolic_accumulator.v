@@ -7,11 +7,11 @@ module convloom_systolic_accumulator #(
 
     // What to do with the partial sum that comes two cycles later: {adds, clears, half, address}.
     input  wire [SUM_ABITS+2:0]    order_in,
-    output reg  [SUM_ABITS+2:0]    order,           // a cycle later, for the next column
+    output reg  [SUM_ABITS+2:0]    order,  // a cycle later, for the next column
     input  wire [PARTIAL_BITS-1:0] partial,
 
     input  wire [SUM_ABITS:0]      store_address,
-    output wire [31:0]             stored           // two cycles after its address
+    output wire [31:0]             stored  // two cycles after its address
 );
   localparam ADDS = SUM_ABITS + 2, CLEARS = SUM_ABITS + 1, HALF = SUM_ABITS;
 

@@ -6,17 +6,17 @@
 // Weights arrive a row at a time and follow the same diagonal wave. So a new matrix may start
 // loading in the very cycle that `swap` takes over the previous one.
 module convloom_systolic_array #(
-    parameter ROWS     = 16,
-    parameter COLUMNS  = 16,
-    parameter PARTIAL_BITS = 20
+    parameter ROWS         = 16,
+    parameter COLUMNS      = 16,
+    parameter PARTIAL_BITS = 21
 ) (
-    input  wire                        clk,
+    input  wire                            clk,
 
-    input  wire [8*ROWS-1:0]           vector,
-    input  wire                        swap,        // this vector is the first of a new matrix
+    input  wire [8*ROWS-1:0]               vector,
+    input  wire                            swap,         // this vector is the first of a new matrix
 
-    input  wire [8*COLUMNS-1:0]        weights,
-    input  wire [ROWS-1:0]             weights_row, // one-hot: the row that takes `weights`
+    input  wire [8*COLUMNS-1:0]            weights,
+    input  wire [ROWS-1:0]                 weights_row,  // one-hot: the row that takes `weights`
 
     output wire [PARTIAL_BITS*COLUMNS-1:0] sums
 );
@@ -31,8 +31,8 @@ module convloom_systolic_array #(
 
     for (r = 0; r < ROWS; r = r + 1) begin : row
       for (c = 0; c < COLUMNS; c = c + 1) begin : column
-        wire [7:0]          x_in, x;
-        wire                swap_in, swap_out, load_in, load_out;
+        wire [7:0]              x_in, x;
+        wire                    swap_in, swap_out, load_in, load_out;
         wire [PARTIAL_BITS-1:0] sum_in, sum;
 
         if (c == 0) begin : from_left_edge

@@ -10,7 +10,7 @@ module convloom_systolic_bursts (
     input  wire        region_valid,
     output wire        region_ready,
 
-    output reg  [28:0] address,     // in cells
+    output reg  [28:0] address,  // in cells
     output reg  [4:0]  beats,
     output reg         ends_region,
     output wire        valid,

@@ -36,6 +36,7 @@ module convloom_systolic_engine #(
     output wire         out_valid,
     input  wire         out_has_room
 );
+  // Address bits of a buffer's half, and the width of a sum of ROWS products.
   localparam TILE_ABITS   = $clog2(TILE_DEPTH);
   localparam SUM_ABITS    = $clog2(SUM_DEPTH);
   localparam PARTIAL_BITS = 17 + $clog2(ROWS);
@@ -86,7 +87,7 @@ module convloom_systolic_engine #(
     .in({adds, clears, sum_address}), .out({adds_below, clears_below, address_below})
   );
   // By the storer's first read, the last column has just written the job's last sum.
-  convloom_delay #(.CYCLES(ROWS + COLUMNS + 3)) to_storer (
+  convloom_delay #(.CYCLES(ROWS + COLUMNS + 2)) to_storer (
     .clk(clk), .rst(rst), .enable(1'b1), .in(ends_job), .out(job_is_summed)
   );
 
@@ -114,7 +115,7 @@ module convloom_systolic_engine #(
         assign order_in = column[c-1].order;
       end
 
-      convloom_systolic_accumulator #(.PARTIAL_BITS(PARTIAL_BITS), .SUM_ABITS(SUM_ABITS)) accumulator (
+      convloom_systolic_accumulator #(.PARTIAL_BITS(PARTIAL_BITS), .SUM_ABITS(SUM_ABITS)) totals (
         .clk(clk), .order_in(order_in), .order(order),
         .partial(partials[PARTIAL_BITS*c +: PARTIAL_BITS]),
         .store_address(store_address), .stored(sums[32*c +: 32])

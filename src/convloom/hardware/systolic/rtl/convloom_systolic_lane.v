@@ -4,7 +4,7 @@ module convloom_systolic_lane (
     input  wire        rst,
 
     input  wire        sets_scale,
-    input  wire [50:0] scale,           // shift, divisor and offset
+    input  wire [50:0] scale,  // shift, divisor and offset
     input  wire        sets_entry,
     input  wire [7:0]  entry_index,
     input  wire [7:0]  entry,
@@ -12,7 +12,7 @@ module convloom_systolic_lane (
     input  wire        busy,
     input  wire        looks_up,
     input  wire [31:0] sum,
-    input  wire        takes,           // 14 cycles after `sum`, as is the next
+    input  wire        takes,  // 14 cycles after `sum`, as is the next
     input  wire        opens_window,
     output reg  [7:0]  maximum
 );

@@ -3,26 +3,26 @@
 // The buffer keeps whole lines of the input with their padding in place. So every tap of every
 // window is one read, and memory is read once however many windows overlap.
 module convloom_systolic_loader #(
-    parameter ROWS      = 16,
+    parameter ROWS       = 16,
     parameter TILE_ABITS = 10
 ) (
-    input  wire                 clk,
-    input  wire                 rst,
+    input  wire                clk,
+    input  wire                rst,
 
-    input  wire [95:0]          command,
-    input  wire                 command_valid,
-    output reg                  command_done,
+    input  wire [95:0]         command,
+    input  wire                command_valid,
+    output reg                 command_done,
 
-    input  wire [63:0]          in_data,
-    input  wire                 in_valid,
-    output wire                 in_ready,
+    input  wire [63:0]         in_data,
+    input  wire                in_valid,
+    output wire                in_ready,
 
     // Both count tiles, and their low bits name a half.
-    output reg  [1:0]           tiles_loaded,
-    input  wire [1:0]           tiles_used,
+    output reg  [1:0]          tiles_loaded,
+    input  wire [1:0]          tiles_used,
 
-    input  wire [TILE_ABITS:0]   read_address,
-    output reg  [8*ROWS-1:0]    vector          // two cycles after its address
+    input  wire [TILE_ABITS:0] read_address,
+    output reg  [8*ROWS-1:0]   vector  // two cycles after its address
 );
   localparam BANKS     = ROWS < 8 ? 1 : ROWS / 8;
   localparam BANK_BITS = 8 * ROWS / BANKS;
@@ -33,7 +33,7 @@ module convloom_systolic_loader #(
   wire [3:0]  fold;
   wire        completes_tile;
   assign {completes_tile, fold, first_lane, banks, fill,
-      bottom, top, last_row, right, left, last_column} = command;
+          bottom, top, last_row, right, left, last_column} = command;
 
   // Walk over the tile, and tell the cells that come from memory from the padding around them.
   reg        busy, walking;
@@ -64,7 +64,7 @@ module convloom_systolic_loader #(
     if (rst) {busy, walking, next_valid} <= 3'b000;
   end
 
-  // Take the cell, or make it.
+  // Take the cell, or make it. An array of under 8 rows takes a plane's lanes in turns.
   assign in_ready = next_valid && next_is_inner;
 
   reg [63:0] pixel;
@@ -77,11 +77,11 @@ module convloom_systolic_loader #(
 
   // Form the entry. Folding shifts a few bytes of each pixel in behind those of its neighbours,
   // so that a thin input, such as three colours, still feeds most rows of the array.
-  reg  [8*ROWS-1:0]    entry;
-  reg                  entry_valid;
+  reg  [8*ROWS-1:0]     entry;
+  reg                   entry_valid;
   reg  [TILE_ABITS-1:0] address;
-  wire [8*ROWS+63:0]   line = {pixel, entry};
-  wire                 unused = &{line, banks};
+  wire [8*ROWS+63:0]    line = {pixel, entry};
+  wire                  unused = &{line, banks};
 
   always @(posedge clk) begin
     if (pixel_valid)

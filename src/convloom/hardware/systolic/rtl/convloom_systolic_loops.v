@@ -7,10 +7,10 @@ module convloom_systolic_loops #(
 ) (
     input  wire                  clk,
     input  wire [22*LEVELS+10:0] loops,
-    input  wire                  running,   // while low, the loops rest at their start
+    input  wire                  running,  // while low, the loops rest at their start
     input  wire                  step,
     output reg  [10:0]           address,
-    output wire [LEVELS-1:0]     ends       // bit n: loop n and all inside it are at their last index
+    output wire [LEVELS-1:0]     ends      // bit n: loops 0 to n are all at their last index
 );
   wire [LEVELS-1:0]    at_last;
   wire [LEVELS:0]      moves = {ends, 1'b1};

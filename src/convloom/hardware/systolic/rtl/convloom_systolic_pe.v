@@ -3,22 +3,22 @@
 // Activations pass to the right and partial sums pass down. The next weight is loaded while the
 // current one is in use, and `swap` changes them over as it travels with a pass's first activation.
 module convloom_systolic_pe #(
-    parameter PARTIAL_BITS = 20
+    parameter PARTIAL_BITS = 21
 ) (
-    input  wire                       clk,
+    input  wire                           clk,
 
-    input  wire        [7:0]          x_in,
-    input  wire                       swap_in,
-    input  wire                       load_in,
-    output reg         [7:0]          x,
-    output reg                        swap,
-    output reg                        load,
+    input  wire        [7:0]              x_in,
+    input  wire                           swap_in,
+    input  wire                           load_in,
+    output reg         [7:0]              x,
+    output reg                            swap,
+    output reg                            load,
 
-    input  wire signed [7:0]          weight_in,
-    input  wire signed [PARTIAL_BITS-1:0] sum_in,   // due two cycles after x_in
+    input  wire signed [7:0]              weight_in,
+    input  wire signed [PARTIAL_BITS-1:0] sum_in,  // due two cycles after x_in
     output reg  signed [PARTIAL_BITS-1:0] sum
 );
-  reg signed [7:0]          weight, next_weight;
+  reg signed [7:0]              weight, next_weight;
   reg signed [PARTIAL_BITS-1:0] product;
 
   always @(posedge clk) begin

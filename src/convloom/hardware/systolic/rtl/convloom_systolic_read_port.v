@@ -6,7 +6,7 @@ module convloom_systolic_read_port #(
 ) (
     input  wire                  clk,
     input  wire                  rst,
-    input  wire                  halt,      // start no more bursts
+    input  wire                  halt,  // start no more bursts
     output wire                  idle,
     output reg                   error,
 
@@ -34,17 +34,20 @@ module convloom_systolic_read_port #(
   reg  [28:0]        address;
   reg  [4:0]         beats;
   reg                granted;
-  wire [READERS-1:0] winner = burst_valid & -burst_valid;
-  wire               grants = |burst_valid && !arvalid && !halt && in_flight != MOST_IN_FLIGHT;
+  wire               may_start = !arvalid && !halt && in_flight != MOST_IN_FLIGHT;
+  wire               grants    = may_start && burst_valid != 0;
 
   integer n;
   always @(posedge clk) begin
-    if (!arvalid)
-      for (n = 0; n < READERS; n = n + 1)
-        if (winner[n]) {address, beats} <= {burst_address[29*n +: 29], burst_beats[5*n +: 5]};
-    granted     <= grants;
-    burst_taken <= grants ? winner : {READERS{1'b0}};
-    arvalid     <= grants || arvalid && !arready;
+    burst_taken <= 0;
+    for (n = READERS - 1; n >= 0; n = n - 1)
+      if (burst_valid[n] && !arvalid) begin
+        address     <= burst_address[29*n +: 29];
+        beats       <= burst_beats[5*n +: 5];
+        burst_taken <= may_start ? 1 << n : 0;
+      end
+    granted <= grants;
+    arvalid <= grants || arvalid && !arready;
     if (rst) {granted, burst_taken, arvalid} <= 0;
   end
 

@@ -1,4 +1,4 @@
-// Turns a queue of regions into a stream of their cells, reading ahead of its consumer.
+// Turns regions of memory into a stream of their cells, reading ahead of its consumer.
 //
 // It asks for a burst only when its buffer has room for all of it. So the read channel never has
 // to wait, and one slow consumer cannot block the others.
@@ -40,13 +40,14 @@ module convloom_systolic_reader #(
 
   // Places in the buffer that are neither filled nor promised to a burst.
   reg [7:0] room;
-  reg       freed;
+  reg       freed, has_room;
 
   always @(posedge clk) begin
-    freed <= out_valid && out_ready && !rst;
-    room  <= room - {3'b000, burst_taken ? burst_beats : 5'd0} + {7'd0, freed};
+    freed    <= out_valid && out_ready && !rst;
+    has_room <= room[7:4] != 0;
+    room     <= room - {3'b000, burst_taken ? burst_beats : 5'd0} + {7'd0, freed};
     if (rst) room <= DEPTH;
   end
 
-  assign burst_valid = has_burst && room[7:4] != 0;
+  assign burst_valid = has_burst && has_room;
 endmodule

@@ -5,25 +5,25 @@ module convloom_systolic_sequencer #(
     parameter TILE_ABITS = 10,
     parameter SUM_ABITS  = 9
 ) (
-    input  wire               clk,
-    input  wire               rst,
+    input  wire                clk,
+    input  wire                rst,
 
-    input  wire [123:0]       command,
-    input  wire               command_valid,
-    output reg                command_done,
+    input  wire [123:0]        command,
+    input  wire                command_valid,
+    output reg                 command_done,
 
     // These count tiles and jobs, and their low bits name a half of a buffer.
-    input  wire [1:0]         tiles_loaded,
-    output reg  [1:0]         tiles_used,
-    input  wire [1:0]         jobs_stored,
+    input  wire [1:0]          tiles_loaded,
+    output reg  [1:0]          tiles_used,
+    input  wire [1:0]          jobs_stored,
 
-    input  wire               weights_loaded,
-    output wire               swap,
+    input  wire                weights_loaded,
+    output wire                swap,
     output wire [TILE_ABITS:0] tile_address,
 
-    output wire               adds,
-    output wire               clears,       // the accumulator starts from zero
-    output wire               ends_job,
+    output wire                adds,
+    output wire                clears,  // the accumulator starts from zero
+    output wire                ends_job,
     output wire [SUM_ABITS:0]  sum_address
 );
   wire [120:0] loops;

@@ -21,15 +21,15 @@ module convloom_systolic_storer #(
     // Both count jobs, and their low bits name a half of the accumulators.
     input  wire [1:0]            jobs_summed,
     output reg  [1:0]            jobs_stored,
-    output wire [SUM_ABITS:0]    sum_address,
+    output reg  [SUM_ABITS:0]    sum_address,
     input  wire [32*COLUMNS-1:0] sums,
 
     output wire [63:0]           out_data,
     output reg                   out_valid,
-    input  wire                  out_has_room   // for all that is in the pipeline
+    input  wire                  out_has_room  // for all that is in the pipeline
 );
-  // From an address to its activation: accumulator 2, panel 1, rescale 12, table 2.
-  localparam LATENCY = 17;
+  // From a step to its activation: address 1, accumulator 2, panel 1, rescale 12, table 2.
+  localparam LATENCY = 18;
 
   wire [98:0] loops;
   wire [2:0]  panel;
@@ -65,7 +65,7 @@ module convloom_systolic_storer #(
   convloom_systolic_loops #(.LEVELS(4)) walk (
     .clk(clk), .loops(loops), .running(running), .step(steps), .address(address), .ends(ends)
   );
-  assign sum_address = {jobs_stored[0], address[SUM_ABITS-1:0]};
+  always @(posedge clk) sum_address <= {jobs_stored[0], address[SUM_ABITS-1:0]};
 
   wire takes, ends_window, ends_store;
   reg  opens_window;

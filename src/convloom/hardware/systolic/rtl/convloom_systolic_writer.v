@@ -4,7 +4,7 @@
 module convloom_systolic_writer (
     input  wire        clk,
     input  wire        rst,
-    input  wire        halt,        // start no more bursts
+    input  wire        halt,      // start no more bursts
     output wire        idle,
     output reg         error,
     output reg  [23:0] regions_written,
@@ -15,7 +15,7 @@ module convloom_systolic_writer (
 
     input  wire [63:0] in_data,
     input  wire        in_valid,
-    output wire        has_room,    // for at least 64 more cells
+    output wire        has_room,  // for at least 64 more cells
 
     output reg  [31:0] awaddr,
     output reg  [7:0]  awlen,

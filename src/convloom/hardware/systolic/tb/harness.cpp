@@ -2,7 +2,8 @@
 //
 //     Vtop PROGRAM WEIGHTS INPUTS OUTPUTS CYCLE_LIMIT steady|stalls [MEMORY_DUMP]
 //
-// INPUTS holds whole samples, channels last. Each run prints its cycles, bytes read and bytes written.
+// INPUTS holds whole samples, channels last. Each run prints its cycles and its bytes read and
+// written. OUTPUTS gets each sample's outputs, end to end.
 #include <cinttypes>
 #include <cstdio>
 #include <fstream>
@@ -111,7 +112,8 @@ static systolic_device device_on(Board &board) {
     return device;
 }
 
-static void run_sample(Board &board, systolic_device &device, const uint8_t *sample, Bytes &outputs) {
+static void run_sample(Board &board, systolic_device &device, const uint8_t *sample,
+                       Bytes &outputs) {
     board.memory.bytes_read = board.memory.bytes_written = 0;
     systolic_write_input(&device, sample, SYSTOLIC_CHANNELS_LAST);
     systolic_start(&device);
