@@ -29,8 +29,15 @@ def round_up(size: int, multiple: int) -> int:
 
 
 def plan_arena(lifetimes: Mapping[Key, Lifetime], alignment: int = 1) -> Arena[Key]:
-    """Place the largest first, each in the lowest gap left by those that it is alive with."""
-    keys = sorted(lifetimes, key=lambda key: -lifetimes[key].size)
+    """Largest first packs most nets best, but a chain of like sizes packs better in its order."""
+    by_size = sorted(lifetimes, key=lambda key: -lifetimes[key].size)
+    by_time = sorted(by_size, key=lambda key: lifetimes[key].first)
+    plans = (_placed(keys, lifetimes, alignment) for keys in (by_size, by_time))
+    return min(plans, key=lambda plan: plan.size)
+
+
+def _placed(keys: list[Key], lifetimes: Mapping[Key, Lifetime], alignment: int) -> Arena[Key]:
+    """Each goes in the lowest gap left by those before it that it is alive with."""
     lives = [lifetimes[key] for key in keys]
     firsts, lasts = (
         np.array([life.first for life in lives]),
