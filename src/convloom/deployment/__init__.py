@@ -4,6 +4,7 @@ from convloom.deployment.comparison import Difference, Verification, compare
 from convloom.deployment.core import Deployment, integer_core
 from convloom.deployment.folder import Folder, open_folder, write_folder
 from convloom.deployment.names import comment_text, identifier, unique_identifiers
+from convloom.deployment.templates import render
 
 __all__ = [
     "Deployment",
@@ -15,6 +16,7 @@ __all__ = [
     "identifier",
     "integer_core",
     "open_folder",
+    "render",
     "unique_identifiers",
     "write_folder",
 ]

@@ -12,6 +12,7 @@ from rich.text import Text
 from convloom.deployment.core import Deployment
 from convloom.graph import Array, Node, reference
 from convloom.report import Report
+from convloom.wording import printable
 
 # Given a sample's number, the tensors that the export computed for it, for the layers of the core
 # that it can show. Each is one sample's, in the node's own shape.
@@ -30,7 +31,7 @@ class Difference:
 
     def __str__(self) -> str:
         return (
-            f"The first layer that differs is {self.layer}, on sample {self.sample}: "
+            f"The first layer that differs is {printable(self.layer)}, on sample {self.sample}: "
             f"{self.wrong_cells:,} of its {self.cells:,} values are wrong, and the one at "
             f"{list(self.cell)} is {self.found} where it should be {self.expected}."
         )
@@ -82,8 +83,12 @@ def compare(
     outputs: Sequence[Array],
     probe: Probe | None = None,
     figures: Mapping[str, Any] | None = None,
+    titles: Mapping[Node, str] | None = None,
 ) -> Verification:
-    """`outputs` holds a batch for each output of the core. `probe` is called only on a mismatch."""
+    """`outputs` holds a batch for each output of the core. `probe` is called only on a mismatch.
+
+    `titles` names the tensors that several fused layers compute.
+    """
     wrong = np.zeros(len(codes), bool)
     for found, expected in zip(outputs, deployment.expected(codes), strict=True):
         wrong |= (found.reshape(expected.shape) != expected).reshape(len(codes), -1).any(1)
@@ -92,12 +97,16 @@ def compare(
         sample = int(wrong.argmax())
         seen = dict(probe(sample)) if probe else {}
         seen |= {n: y[sample] for n, y in zip(deployment.core.outputs, outputs, strict=True)}
-        first = _first_difference(deployment, codes, sample, seen)
+        first = _first_difference(deployment, codes, sample, seen, titles or {})
     return Verification(subject, len(codes), int(wrong.sum()), first, figures or {})
 
 
 def _first_difference(
-    deployment: Deployment, codes: Array, sample: int, seen: Mapping[Node, Array]
+    deployment: Deployment,
+    codes: Array,
+    sample: int,
+    seen: Mapping[Node, Array],
+    titles: Mapping[Node, str],
 ) -> Difference | None:
     for node, batch in reference.trace(deployment.core, codes[sample : sample + 1]):
         if node in seen:
@@ -105,5 +114,7 @@ def _first_difference(
             if len(places := np.argwhere(found != expected)):
                 cell = tuple(places[0].tolist())
                 values = int(expected[cell]), int(found[cell])
-                return Difference(sample, node.label, cell, *values, len(places), node.type.size)
+                return Difference(
+                    sample, titles.get(node, node.label), cell, *values, len(places), node.type.size
+                )
     return None

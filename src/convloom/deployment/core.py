@@ -15,7 +15,7 @@ from convloom.graph.ops.integer import (
     float_tail,
     quantization_of,
 )
-from convloom.graph.ops.linear import DequantizeLinear
+from convloom.graph.ops.linear import QuantizeLinear
 from convloom.graph.rounding import BYTES, CODES
 from convloom.model import Model
 
@@ -40,7 +40,7 @@ def _entry(graph: Graph) -> Node:
     entries = [node for node in graph.nodes if isinstance(node.op, Quantize)]
     if len(entries) == 1 and len(graph.inputs) == 1:
         return entries[0]
-    foreign = entries or any(isinstance(node.op, DequantizeLinear) for node in graph.nodes)
+    foreign = entries or any(isinstance(node.op, QuantizeLinear) for node in graph.nodes)
     state = "was quantised by another tool, whose roundings have ties" if foreign else "is float"
     raise UnsupportedError(
         f"C and Verilog need convloom's int8, but this model {state}; first run: "
@@ -104,7 +104,7 @@ class Deployment:
     def output_note(self) -> str:
         """One sentence on the float steps that the model takes after the core, or nothing."""
         steps = ", ".join(dict.fromkeys(type(n.op).__name__ for n in float_tail(self.model.graph)))
-        return f"model.onnx goes on in float with {steps}, which is left to you." if steps else ""
+        return f"model.onnx goes on with {steps}, which is left to you." if steps else ""
 
     def codes(self, samples: Array) -> Array:
         """The core's input for samples in the model's own shape."""

@@ -39,7 +39,7 @@ class Epilogue:
                 case Table():
                     codes = [looked_up(k, node, self._entries[node], x, channel) for x in codes]
                 case MaxPool():
-                    codes = [reduce(maximum, codes)]
+                    codes = [reduce(maximum, (code.cast("i32") for code in codes))]
                 case IntAverage(source) as op:
                     total = reduce(Value.__add__, (code.cast("i32") for code in codes))
                     codes = [averaged(op, total - source.zero_point * len(codes))]

@@ -92,7 +92,7 @@ class Printer:
         return "\n".join([signature, "{", *(_wrapped(line, INDENT) for line in lines), "}"])
 
     def _declared(self, name: Value) -> str:
-        text = hint = name.detail[0]
+        text = hint = str(name.detail[0])
         taken, number = set(self._texts.values()), 1
         while text in taken:
             number += 1
@@ -184,6 +184,8 @@ class Printer:
                 return str(value.detail), _UNARY
             case "cast", (x,) if TYPES[x.element] == TYPES[value.element]:
                 return self._expression(x)
+            case "cast", (x,) if x.op == "cast" and x.operands[0].element == value.element == "u8":
+                return self._expression(x.operands[0])
             case "cast", (x,):
                 return f"({TYPES[value.element]}){self._text(x, _UNARY)}", _UNARY
             case "where", operands:

@@ -53,9 +53,8 @@ def _fuses(chain: list[Node], node: Node) -> bool:
         case MaxPool(window) | IntAverage(window=window):
             apart = all(slide.stride >= slide.span for slide in window.slides)
             small = apart and window.taps <= _MOST_POOLED_CELLS and not window.is_padded
-            return (
-                small and isinstance(first, IntConv) and all(isinstance(op, Table) for op in others)
-            )
+            only_tables = all(isinstance(op, Table) for op in others)
+            return small and only_tables and isinstance(first, IntConv)
         case IntPair():
             return all(x.shape == node.shape for x in node.inputs)
     return isinstance(node.op, Table)
@@ -145,13 +144,7 @@ class Schedule:
         else:
             windows.pool(f, node, source, epilogue)
         if step.result.is_channels_last:
-            step.reusable.extend(
-                {
-                    other.buffer: None
-                    for other in operands.values()
-                    if other.buffer is not view.buffer
-                }
-            )
+            step.reusable.extend(x.buffer for x in operands.values() if x.buffer is not view.buffer)
 
     def _cellwise(self, node: Node) -> None:
         views = [self._views[x] for x in node.inputs if x.type.batched]
@@ -161,21 +154,19 @@ class Schedule:
         out = f.memory(step.result.buffer, "out")
         if isinstance(node.op, IntPair):
             for to, a, b in sweeps.sweep(f, places, *(view.places for view in views)):
-                f.k.store(
-                    out + to, paired(node.op, f.k.load(inputs[0] + a), f.k.load(inputs[1] + b))
-                )
+                codes = f.k.load(inputs[0] + a), f.k.load(inputs[1] + b)
+                f.k.store(out + to, paired(node.op, *codes))
         else:
             table = node.inputs[1].value
             entries = f.stored(table, "table")
-            rows = np.arange(len(table), dtype=np.int32).reshape(
-                (-1, *[1] * places.ndim)[: places.ndim]
-            )
+            rows = np.arange(len(table)).reshape(-1, *[1] * (places.ndim - 1))
             for to, at, row in sweeps.sweep(f, places, views[0].places, rows):
                 f.k.store(out + to, looked_up(f.k, node, entries, f.k.load(inputs[0] + at), row))
         moved = {view.buffer for view in views if not np.array_equal(view.places, places)}
         step.reusable.extend(view.buffer for view in views if view.buffer not in moved)
 
     def _planned(self) -> Arena[Buffer]:
+        """A result that may overwrite a spent buffer makes its home there."""
         first = {self.input.buffer: 0}
         last: dict[Buffer, int] = {self.input.buffer: 0}
         for time, step in enumerate(self.steps):

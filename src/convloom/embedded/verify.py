@@ -4,7 +4,9 @@ import os
 import shlex
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from convloom.deployment import Deployment, Folder, Verification, compare, rende
 from convloom.embedded.export import checked_prefix
 from convloom.embedded.storage import channels_last, row_major
 from convloom.errors import ConvloomError
-from convloom.graph import Array, Node
+from convloom.graph import Array, Graph, Node
 from convloom.tools import find_tool, run_tool
 
 _ADVICE = (
@@ -26,44 +28,58 @@ def interleaved(codes: Array) -> bytes:
     return (np.moveaxis(codes, 1, -1) if codes.ndim > 2 else codes).tobytes()
 
 
+@dataclass(frozen=True)
+class _Layer:
+    """Where one step of the C leaves its tensor, as the manifest says."""
+
+    node: Node
+    title: str
+    places: Array
+
+
 def verify_c(
     folder: Folder, deployment: Deployment, codes: Array, flags: Sequence[str] = ("-O2",)
 ) -> Verification:
-    core = deployment.core
-    try:
-        prefix = checked_prefix(folder.settings["prefix"])
-        layers = [
-            (core.nodes[x["node"]], str(x["title"]), int(x["offset"]), bool(x["channels_last"]))
-            for x in folder.settings["layers"]
-        ]
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise ConvloomError(f"the manifest in {folder.path} is damaged; export again") from error
-
+    prefix, layers = _settings(folder, deployment.core)
+    ends = np.cumsum([node.type.size for node in deployment.core.outputs])
     with tempfile.TemporaryDirectory() as scratch:
-        program = _Program(folder.path, prefix, len(core.outputs), Path(scratch), flags)
+        program = _Program(folder.path, prefix, len(ends), Path(scratch), flags)
 
         def probe(sample: int) -> dict[Node, Array]:
-            arenas = program.run(codes[sample : sample + 1], "layers")
-            if len(arenas) % len(layers):
-                return {}
-            return {
-                node: np.take(
-                    arena, at + (channels_last if last else row_major)(node.shape), mode="clip"
-                )
-                for (node, _, at, last), arena in reversed(
-                    list(zip(layers, np.split(arenas, len(layers)), strict=True))
-                )
-            }
+            arenas = np.array_split(program.run(codes[sample : sample + 1], "layers"), len(layers))
+            found: dict[Node, Array] = {}
+            for layer, arena in zip(layers, arenas, strict=True):
+                found.setdefault(layer.node, arena.take(layer.places, mode="clip"))
+            return found
 
         results = program.run(codes)
-        ends = np.cumsum([node.type.size for node in core.outputs])
         if len(results) != len(codes) * ends[-1]:
             raise ConvloomError(
                 f"{prefix}.h in {folder.path} no longer has the model's sizes; export again"
             )
         outputs = np.split(results.reshape(len(codes), -1), ends[:-1], axis=1)
-        titles = {node: title for node, title, _, _ in reversed(layers)}
+        titles = {layer.node: layer.title for layer in reversed(layers)}
         return compare(f"the C in {folder.path}", deployment, codes, outputs, probe, titles=titles)
+
+
+def _settings(folder: Folder, core: Graph) -> tuple[str, list[_Layer]]:
+    def layer(record: dict[str, Any]) -> _Layer:
+        node = core.nodes[record["node"]]
+        layout = channels_last if record["channels_last"] else row_major
+        return _Layer(node, str(record["title"]), layout(node.shape) + int(record["offset"]))
+
+    try:
+        first, *others = map(layer, folder.settings["layers"])
+        return checked_prefix(folder.settings["prefix"]), [first, *others]
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        raise ConvloomError(f"the manifest in {folder.path} is damaged; export again") from error
+
+
+def _compiler() -> list[str]:
+    """The one that CC names, as for make, or else the system's."""
+    if named := shlex.split(os.environ.get("CC", "")):
+        return [find_tool(named[0], advice=_ADVICE), *named[1:]]
+    return [find_tool("cc", "clang", "gcc", advice=_ADVICE)]
 
 
 class _Program:
@@ -71,19 +87,15 @@ class _Program:
         self, sources: Path, prefix: str, outputs: int, scratch: Path, flags: Sequence[str]
     ) -> None:
         self._sources, self._scratch = sources, scratch
-        chosen, *options = shlex.split(os.environ.get("CC", "")) or [""]
-        compiler = find_tool(*([chosen] if chosen else ["cc", "clang", "gcc"]), advice=_ADVICE)
-        harness = render(
-            "convloom.embedded", "harness.c.jinja", p=prefix, P=prefix.upper(), outputs=outputs
-        )
-        (scratch / "harness.c").write_text(harness)
-        folder = sources.resolve()
-        files = ["-iquote", folder, "harness.c", folder / f"{prefix}.c", "-o", "harness.exe"]
-        command = [compiler, *options, "-std=c99", *flags, *files]
+        names = {"p": prefix, "P": prefix.upper(), "outputs": outputs}
+        (scratch / "harness.c").write_text(render("convloom.embedded", "harness.c.jinja", **names))
+        model = sources.resolve() / f"{prefix}.c"
+        files = ["-iquote", str(model.parent), "harness.c", str(model), "-o", "harness.exe"]
+        command = [*_compiler(), "-std=c99", *flags, *files]
         run_tool(command, scratch, f"the C in {sources} does not compile; mend it or export again")
 
     def run(self, codes: Array, *mode: str) -> Array:
         (self._scratch / "samples").write_bytes(interleaved(codes))
-        command = [self._scratch / "harness.exe", "samples", "results", *mode]
+        command = [str(self._scratch / "harness.exe"), "samples", "results", *mode]
         run_tool(command, self._scratch, f"the C in {self._sources} crashed; export it again")
         return np.fromfile(self._scratch / "results", np.uint8)

@@ -136,7 +136,7 @@ class Convolution:
         """The cells under `count` positions, a patch after another."""
         f, source, window = self.f, self.source, self.source.window
         channels, height, width = source.shape
-        in_place = window == Window.of([1] * window.rank) and self.pool.taps == 1
+        in_place = window == Window.of([1] * window.rank) and self.pooled is self.node
         if in_place or (self.depth == channels * height * width and not window.is_padded):
             return source.pointer + first * channels
         patch = f.memory(patches, "patch")

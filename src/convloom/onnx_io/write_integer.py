@@ -31,12 +31,7 @@ def _quantize(op: QuantizeLinear, node: Node, out: Writer) -> str:
 
 @write_op.register
 def _dequantize(op: DequantizeLinear, node: Node, out: Writer) -> str:
-    codes = node.inputs[0].type.dtype
-    if codes == "float32":  # --mean has put float arithmetic in front of an integer input
-        return op.expression(3).interpret(
-            out.operands(node), str, lambda name, *xs: out.emit(name.title(), xs, node.name)
-        )
-    return _linear("DequantizeLinear", node, codes, out)
+    return _linear("DequantizeLinear", node, node.inputs[0].type.dtype, out)
 
 
 @write_op.register

@@ -196,7 +196,10 @@ def _stored(node: Node, dtype: str, zero_point: int) -> tuple[Array, Array]:
     _need(isinstance(node.op, DequantizeLinear))
     _need(all(isinstance(x.op, Constant) for x in node.inputs))
     values, scale, zero = (x.value for x in node.inputs)
-    _need(values.dtype == dtype and (zero == zero_point).all() and scale.size == len(scale))
+    _need(
+        values.dtype == dtype and (zero == zero_point).all() and scale.size in (1, *scale.shape[:1])
+    )
+    _need(values.shape == node.shape and values.ndim)
     return values, np.broadcast_to(scale.ravel().astype(np.float64), len(values))
 
 

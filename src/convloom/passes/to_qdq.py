@@ -10,7 +10,7 @@ import numpy as np
 
 from convloom.graph import Array, DType, Graph, Node, Quantization, Window, constant, rewritten
 from convloom.graph.ops.convolution import Conv
-from convloom.graph.ops.elementwise import Add, Clip, Identity, Mul, Relu
+from convloom.graph.ops.elementwise import Add, Clip, Identity, Mul, Relu, Sub
 from convloom.graph.ops.integer import (
     Dequantize,
     IntAdd,
@@ -39,6 +39,10 @@ def to_qdq(graph: Graph) -> Graph:
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node | None:
         if isinstance(node.op, Dequantize):
             return _real(inputs[0], node.op.source, node.name)
+        if isinstance(node.op, DequantizeLinear):
+            # Another tool's weights are floats by now. Were they to meet a DequantizeLinear, ONNX
+            # Runtime would quantise them anew, so this one is written as plain arithmetic.
+            return Mul()(Sub()(inputs[0], inputs[2]), inputs[1], name=node.name)
         if node.type.quantization is None:
             return None
         if isinstance(node.op, Quantize):

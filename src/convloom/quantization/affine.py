@@ -113,7 +113,7 @@ def _folded(op: Conv, conv: Node, x: Node, steps: list[Node], raw: bool) -> Node
             return None
         # Padding must stand for the mean. Subtracting the nearest whole number keeps the bytes
         # apart, and misplaces only the padding, by under half a level.
-        whole = np.rint(-offset / gain)
+        whole = np.rint(np.round(-offset / gain, 3))  # or float noise would split a mean of 127.5
         offset = offset + whole * gain
         whole = whole if np.ptp(whole) else whole[:1]
         x = Sub()(x, constant(whole.reshape(-1, *[1] * op.window.rank)), name="subtract_mean")

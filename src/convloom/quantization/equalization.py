@@ -5,35 +5,36 @@ divide their weights for it by g. That shrinks the channel's rounding error and 
 weights, so each junction takes the strength at which the two errors sum least, which may be none.
 """
 
+import math
+
 import numpy as np
 
 from convloom.graph import Array, Graph, Node, rewritten
 from convloom.graph.ops.convolution import Conv
-from convloom.graph.ops.elementwise import LeakyRelu
+from convloom.graph.ops.elementwise import Add, LeakyRelu
 from convloom.graph.ops.movement import Pad, Reshape
 from convloom.graph.ops.pooling import Pool
 from convloom.graph.rounding import TOP_CODE
 from convloom.quantization.affine import along_inputs, weight_and_bias, with_weights
 from convloom.quantization.calibration import Observed, Statistics
-from convloom.quantization.kinds import clamp_limits
+from convloom.quantization.kinds import clamp_limits, computed_inputs
 from convloom.quantization.scheme import TOP_WEIGHT
 
-# A channel's gain is its spare room to one of these powers. Stopping short of 1 leaves headroom
-# for a channel that calibration saw little of.
+# A channel's gain is its spare room to one of these powers.
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75, 0.9)
-_MAX_ROOM = 1e6
 _WORTHWHILE = 1.05  # more strength must cut the error by this much
+_HEADROOM = 2.0  # without it, MobileNetV2 lost 4 dB on pictures unlike those it was calibrated on
+_MAX_ROOM = 1e6
 _SAMPLED_ROWS = 256
 _TINY = 1e-30
 
 
 def equalized(core: Graph, statistics: Statistics) -> tuple[Graph, Statistics]:
     gains: dict[Node, Array] = {}
-    for node in core.nodes:
-        if isinstance(node.op, Conv) and (path := _junction(core, node)):
-            gain = _best_gain(path, core.users[path[-1]], statistics)
-            if np.ptp(gain):
-                gains |= {step: _spread(gain, step) for step in path}
+    for junction in _junctions(core):
+        gain = _best_gain(core, junction, statistics)
+        if np.ptp(gain):
+            gains |= {node: _spread(gain, node) for node in junction}
 
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node | None:
         if not isinstance(node.op, Conv) or gains.keys().isdisjoint((node, node.inputs[0])):
@@ -52,14 +53,25 @@ def equalized(core: Graph, statistics: Statistics) -> tuple[Graph, Statistics]:
     }
 
 
-def _junction(core: Graph, conv: Node) -> list[Node]:
-    """The convolution and the steps after it, if they pass a gain on to convolutions alone."""
-    path = [conv]
-    while (user := core.only_user(path[-1])) and _passes_gain(user):
-        path.append(user)
-    readers = core.users[path[-1]]
-    closed = path[-1] not in core.outputs and all(isinstance(r.op, Conv) for r in readers)
-    return path if closed else []
+def _junctions(core: Graph) -> list[list[Node]]:
+    """Sets of tensors that must share one gain, where only convolutions write and read the set.
+
+    Most are a convolution and its ReLU. Adds join all the tensors of a residual stage into one.
+    """
+    sets: dict[Node, list[Node]] = {}
+    for node in core.nodes:
+        if node.type.batched:
+            sources = computed_inputs(node) if _passes_gain(node) else []
+            joined = [*dict.fromkeys(member for x in sources for member in sets[x]), node]
+            sets |= dict.fromkeys(joined, joined)
+
+    def is_closed(node: Node) -> bool:
+        neighbours = (node, *core.users[node])
+        adaptable = all(isinstance(x.op, Conv) or _passes_gain(x) for x in neighbours)
+        return adaptable and node not in core.outputs
+
+    distinct = (members for node, members in sets.items() if members[0] is node)
+    return [members for members in distinct if all(map(is_closed, members))]
 
 
 def _passes_gain(node: Node) -> bool:
@@ -68,6 +80,8 @@ def _passes_gain(node: Node) -> bool:
         return limits[0] <= 0 <= limits[1]
     if isinstance(node.op, Pad):
         return not node.op.value and not any(node.op.widths[0])
+    if isinstance(node.op, Add):
+        return all(x.type.batched and x.shape == node.shape for x in node.inputs)
     flattens = isinstance(node.op, Reshape) and node.type.rank == 1
     return flattens or isinstance(node.op, LeakyRelu | Pool)
 
@@ -77,18 +91,19 @@ def _spread(gain: Array, step: Node) -> Array:
     return np.repeat(gain, step.shape[0] // len(gain))
 
 
-def _best_gain(path: list[Node], readers: list[Node], statistics: Statistics) -> Array:
-    channels = path[0].shape[0]
-    rooms = [_room(statistics[step], channels) for step in path if step in statistics]
-    room = np.min(rooms, axis=0)
+def _best_gain(core: Graph, junction: list[Node], statistics: Statistics) -> Array:
+    channels = math.gcd(*(node.shape[0] for node in junction))
+    room = np.min([_room(statistics[x], channels) for x in junction if x in statistics], axis=0)
+    readers = [user for x in junction for user in core.users[x] if isinstance(user.op, Conv)]
     candidates = [(room**strength).astype(np.float32) for strength in _STRENGTHS]
 
     def noise(gain: Array) -> float:
-        spread = _spread(gain, path[-1])
-        return sum(_noise(reader, statistics[path[-1]], spread) for reader in readers)
+        inputs = ((conv, conv.inputs[0]) for conv in readers)
+        return sum(_noise(conv, statistics[x], _spread(gain, x)) for conv, x in inputs)
 
     noises = list(map(noise, candidates))
-    return candidates[int(np.argmax(np.array(noises) <= min(noises) * _WORTHWHILE))]
+    good = np.array(noises) <= min(noises) * _WORTHWHILE
+    return np.asarray(candidates[good.argmax()])
 
 
 def _room(observed: Observed, channels: int) -> Array:
@@ -97,7 +112,7 @@ def _room(observed: Observed, channels: int) -> Array:
     below = np.minimum(observed.low, 0) / min(low, -_TINY)
     above = np.maximum(observed.high, 0) / max(high, _TINY)
     used = np.maximum(below, above).reshape(channels, -1).max(1)
-    return np.where(used > 0, 1 / np.maximum(used, 1 / _MAX_ROOM), 1)
+    return np.where(used > 0, np.clip(1 / np.maximum(used * _HEADROOM, _TINY), 1, _MAX_ROOM), 1)
 
 
 def _noise(conv: Node, x: Observed, gain: Array) -> float:

@@ -104,6 +104,9 @@ def _average(op: AvgPool, x: Node) -> Node | None:
     cells = op.cells(x.shape[1:])
     if (cells != window.taps).any():  # windows at the border are made up for afterwards
         return ew.Mul()(_mean(window, x), constant(window.taps / cells[np.newaxis]))
+    if max(window.dilation) > 1:  # ONNX Runtime's int8 average cannot dilate
+        weight = np.full((x.shape[0], 1, *window.kernel), 1 / window.taps)
+        return Conv(window, groups=x.shape[0])(x, constant(weight, "weight"))
     if window.taps > MAX_DIVISOR and window.rank == 2 and min(window.kernel) > 1:
         rows, columns = window.slides
         return _mean(Window((rows, Slide())), _mean(Window((Slide(), columns)), x))

@@ -14,7 +14,7 @@ from convloom.graph.ops.pooling import Pool
 from convloom.graph.ops.reduction import Reduce
 from convloom.graph.ops.resize import Resize
 from convloom.graph.ops.transposed import ConvTranspose
-from convloom.quantization.kinds import is_unary
+from convloom.quantization.kinds import clamp_limits, is_unary
 
 # A last sigmoid is not among these: like softmax, it only turns logits into probabilities.
 _Activation = (
@@ -84,7 +84,8 @@ def _entry(graph: Graph, takes_bytes: bool) -> Node:
     entry = graph.inputs[0]
     while user := graph.only_user(entry):
         arranges = isinstance(user.op, Reshape | Transpose) and user.type.rank > 1
-        if not arranges and (takes_bytes or not is_unary(user)):
+        prepares = not takes_bytes and is_unary(user) and not clamp_limits(user.op)
+        if not arranges and not prepares:
             break
         entry = user
     return entry

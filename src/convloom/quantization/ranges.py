@@ -70,7 +70,8 @@ class Ranges:
                 continue
             low, high = self._range(path[last])
             silent = max(high, -low) < _SMALLEST_RANGE
-            codes = spanning(0, silent_scale * TOP_CODE) if silent else spanning(low, high)
+            stand_in = 0, max(silent_scale * TOP_CODE, _SMALLEST_RANGE)
+            codes = spanning(*stand_in) if silent else spanning(low, high)
             if all(clamps_within(codes, *limits) for i, limits in clamps if 0 < i <= last):
                 break
         return codes
