@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from convloom.compiler.costs import Machine
-from convloom.compiler.program import Program
+from convloom.compiler.program import Program, Space
 from convloom.compiler.simplify import expanded, pooled_early
 from convloom.graph import Graph, Input, Slide, TensorType, Window, reference
 from convloom.graph.ops import elementwise
@@ -129,6 +129,13 @@ def test_winograd_and_its_gradients_stay_within_2e_5(kernel, padding, sizes):
     window = Window.of(kernel, padding=padding)
     program = check(Conv(window), torch_conv(window), (21, *sizes), (26, 21, *kernel))
     assert any(isinstance(node.op, ToTiles) for node in program.graph.nodes)
+
+
+@pytest.mark.parametrize("sizes", [(70, 9), (2, 80), (300,)])
+def test_a_window_that_covers_its_input_needs_no_halo(sizes):
+    window = Window.of(sizes)
+    program = check(Conv(window), torch_conv(window), (2, *sizes), (3, 2, *sizes))
+    assert program.sizes[Space.ITEM] + program.sizes[Space.KEPT] < 3 * 2 * np.prod(sizes) * 4 * 16
 
 
 @settings(max_examples=8)

@@ -93,6 +93,16 @@ def test_integer_winograd_is_exact_where_sums_outgrow_a_float():
     np.testing.assert_array_equal(run(x), reference.evaluate(graph, x)[0])
 
 
+def test_int8_sums_held_in_floats_never_go_through_winograd():
+    graph = seeded(cl.load("lenet").graph, seed=0)
+    x = random_inputs(graph, 64)
+    quantized = quantize_graph(graph, x)
+    float_run, int8_run = (variant(g, samples_in_lanes=True) for g in (graph, quantized))
+    assert ToTiles in {type(node.op) for node in float_run.variant(64).program.graph.nodes}
+    assert ToTiles not in {type(node.op) for node in int8_run.variant(64).program.graph.nodes}
+    np.testing.assert_array_equal(int8_run(x), reference.evaluate(quantized, x)[0])
+
+
 def test_movement_constants_and_repeated_outputs():
     x, other = Input(TensorType((12, 3, 5)))(), Input(TensorType((12, 1, 1), "uint8"))()
     shuffled = Reshape((12, 3, 5))(Transpose((1, 0, 2))(Reshape((3, 4, 15))(x)))

@@ -11,7 +11,6 @@ import numpy as np
 
 from convloom.graph import Graph, Input, Node, Quantization, constant, rewritten
 from convloom.graph.expr import minimum, rint, where
-from convloom.graph.ops.convolution import Conv
 from convloom.graph.ops.elementwise import Add
 from convloom.graph.ops.formula import compute
 from convloom.graph.ops.integer import (
@@ -23,7 +22,7 @@ from convloom.graph.ops.integer import (
     Table,
     quantization_of,
 )
-from convloom.graph.ops.lowered import Copy, ExactConv, Lookup, Requantize, largest_sum
+from convloom.graph.ops.lowered import Copy, DirectConv, ExactConv, Lookup, Requantize, largest_sum
 from convloom.graph.ops.movement import Pad, per_channel
 from convloom.graph.ops.pooling import SumPool
 from convloom.graph.rounding import TOP_CODE
@@ -78,7 +77,7 @@ def _centre(node: Node, inputs: tuple[Node, ...], *, paired: bool) -> Node:
             if paired:
                 total = ExactConv(window, groups)(x, weight, bias, name=node.name)
             else:
-                total = Conv(window, groups)(x, weight, name=node.name)
+                total = DirectConv(window, groups)(x, weight, name=node.name)
                 total = Add()(total, per_channel(bias, total.type.rank))
             return _requantized(total, 2.0**shift.value / divisor.value, op.output)
         case IntAverage():

@@ -16,7 +16,7 @@ from convloom.compiler.costs import Machine
 from convloom.graph import Constant, Input, Node, Slide, TensorType, Window, constant, in_order
 from convloom.graph.ops.convolution import Conv, ConvInputGradient, ConvWeightGradient
 from convloom.graph.ops.formula import compute
-from convloom.graph.ops.lowered import Copy, ExactConv, largest_sum
+from convloom.graph.ops.lowered import Copy, DirectConv, ExactConv, largest_sum
 from convloom.graph.ops.movement import Reshape, Scatter, Take, Transpose, reshaped
 from convloom.graph.ops.tiles import FromTiles, ToTiles
 
@@ -171,6 +171,8 @@ def _input_gradient(node: Node, op: ConvInputGradient, machine: Machine) -> Node
 def with_winograd(node: Node, machine: Machine) -> Node:
     """A convolution or one of its gradients, in the way that is estimated to be quickest."""
     match op := node.op:
+        case DirectConv():
+            return node
         case Conv() if method := _best(node, machine):
             overflows = isinstance(op, ExactConv) and 4 * largest_sum(node) >= 1 << 31
             return node if overflows else method.forward(node)

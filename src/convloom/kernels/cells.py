@@ -225,9 +225,14 @@ def _windows_over(
 ) -> Iterator[tuple[Index, Index, list[Value]]]:
     """Each window that may hold a cell: its position, the cell's tap, and tests that it does."""
     last, offset = divmod(at + slide.before, slide.stride)
-    for back in range(-(-slide.span // slide.stride)):
-        tap, between = divmod(offset + back * slide.stride, slide.dilation)
-        position = last - back
+    overlaps = -(-slide.span // slide.stride)
+    candidates = [(last - back, offset + back * slide.stride) for back in range(overlaps)]
+    if count < overlaps:
+        candidates = [
+            (Index(position), at - slide.source(position, 0)) for position in range(count)
+        ]
+    for position, within in candidates:
+        tap, between = divmod(within, slide.dilation)
         tests = position.inside(count) + tap.inside(slide.kernel) + between.inside(1)
         yield position.clamped(count), tap, tests
 

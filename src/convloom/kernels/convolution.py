@@ -11,12 +11,10 @@ from convloom.kernels.cells import write_patch
 from convloom.kernels.contraction import Pair, Span, contract, runs
 from convloom.kernels.index import Index, Pointer
 from convloom.kernels.scope import Scope, relabel, vector_runs, vectors
-from convloom.kernels.sweeps import Sweep, sweeps
+from convloom.kernels.sweeps import UNROLLED_TAPS, Sweep, sweeps
 from convloom.kernels.tiling import Channels, choose_tile
 from convloom.kernels.values import Value, number
 from convloom.kernels.weights import PackedWeights, StoredWeights
-
-_UNROLLED_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -158,7 +156,7 @@ class Convolution:
 
         self._prefetch_next_row(outputs, rows, columns)
         taps = len(columns.sweep.taps)
-        if channels.depthwise and 0 < taps <= _UNROLLED_STEPS:  # a whole row shares its loads
+        if channels.depthwise and 0 < taps <= UNROLLED_TAPS:  # a whole row shares its loads
             totals = contract(
                 scope.k,
                 sums,
@@ -168,8 +166,8 @@ class Convolution:
         else:
             spans = [
                 rows.taps(unrolled=False),
-                columns.taps(unrolled=taps * channels.depth <= _UNROLLED_STEPS),
-                Span(channels.depth, unrolled=channels.depth <= _UNROLLED_STEPS),
+                columns.taps(unrolled=taps * channels.depth <= UNROLLED_TAPS),
+                Span(channels.depth, unrolled=channels.depth <= UNROLLED_TAPS),
             ]
             if (
                 spans[1].stop == taps

@@ -1,14 +1,19 @@
 """A convolution and its input gradient along one axis, in one form, so one kernel serves both."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import TypeVar
+
+import numpy as np
 
 from convloom.graph import Node, Slide, planar_shape
 from convloom.graph.ops.convolution import Conv, ConvInputGradient
 from convloom.kernels.index import Index
 
 At = TypeVar("At", int, Index)
+UNROLLED_TAPS = 5
+_SAMPLED_TILES = 64
 
 
 @dataclass(frozen=True)
@@ -21,16 +26,23 @@ class Sweep:
     origin: int
     per_output: int
     per_tap: int
+    # One input reaches many outputs, as in the gradient of a dense layer on a flattened picture.
+    # Taken one at a time, each has a single live tap, and the input needs no halo.
+    is_lone: bool = False
 
     def source(self, j: At, u: At) -> At:
         return j * self.per_output + u * self.per_tap + self.origin
 
     @property
-    def halo(self) -> tuple[int, int]:
-        ends = [
-            self.source(j, u) for j in (0, len(self.outputs) - 1) for u in (0, len(self.taps) - 1)
-        ]
+    def overhang(self) -> tuple[int, int]:
+        """How far the taps reach before and after the input."""
+        corners = itertools.product((0, len(self.outputs) - 1), (0, len(self.taps) - 1))
+        ends = [self.source(j, u) for j, u in corners]
         return (max(0, -min(ends)), max(0, max(ends) + 1 - self.size)) if self.taps else (0, 0)
+
+    @property
+    def halo(self) -> tuple[int, int]:
+        return (0, 0) if self.is_lone else self.overhang
 
     def live_taps(self, first: Index, count: int) -> tuple[Index, Index]:
         """The range of u outside which `count` outputs from `first` would read only zeros."""
@@ -43,15 +55,13 @@ class Sweep:
 
     def mean_taps(self, count: int) -> float:
         """How many taps are live, on average, for tiles of `count` outputs."""
-        starts = range(0, len(self.outputs), count)
-        if self.halo == (0, 0) or len(starts) > 64:
+        if self.overhang == (0, 0):
             return len(self.taps)
-        live = (
-            self.source(first + count - 1, u) >= 0 and self.source(first, u) < self.size
-            for first in starts
-            for u in range(len(self.taps))
-        )
-        return sum(live) / len(starts)
+        first = np.arange(0, len(self.outputs), count)
+        first = first[:: 1 + len(first) // _SAMPLED_TILES, np.newaxis]
+        nearest = first * self.per_output + np.arange(len(self.taps)) * self.per_tap + self.origin
+        live = (nearest + (count - 1) * self.per_output >= 0) & (nearest < self.size)
+        return int(live.sum()) / len(first)
 
 
 def _backward(slide: Slide, size: int) -> list[Sweep]:
@@ -71,6 +81,7 @@ def _backward(slide: Slide, size: int) -> list[Sweep]:
                 origin=(start - slide.source(0, tap)) // slide.stride,
                 per_output=1,
                 per_tap=-slide.dilation // common,
+                is_lone=slide == Slide(size) and size > UNROLLED_TAPS,
             )
         )
     return sweeps

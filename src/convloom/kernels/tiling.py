@@ -6,7 +6,7 @@ from convloom.graph import Node, Window, planar_shape
 from convloom.graph.ops.convolution import Conv, ConvInputGradient
 from convloom.graph.ops.lowered import ExactConv
 from convloom.kernels.contraction import fits, runs, tile_cycles
-from convloom.kernels.sweeps import Sweep, sweeps
+from convloom.kernels.sweeps import UNROLLED_TAPS, Sweep, sweeps
 from convloom.kernels.target import Target
 
 
@@ -57,10 +57,10 @@ def choose_tile(node: Node, pool: Window, target: Target, lanes: int) -> Tile:
     # Every sweep is taken to cost what the first does.
     repeats = channels.groups * planar_shape(node.shape)[1] * planar_shape(node.shape)[2]
     repeats //= len(down.outputs) * len(across.outputs)
-    shapes = [(1, columns) for columns in range(1, min(width, target.registers) + 1)]
-    shapes += [
-        (rows, width) for rows in range(2, 5) if height % rows == 0 and not channels.depthwise
-    ]
+    widest = 1 if across.is_lone else min(width, target.registers)
+    shapes = [(1, columns) for columns in range(1, widest + 1)]
+    if widest == width and not (channels.depthwise or down.is_lone):
+        shapes += [(rows, width) for rows in range(2, 5) if height % rows == 0]
     options = []
     for rows, columns in shapes:
         taps = down.mean_taps(rows * pool_rows) * across.mean_taps(columns * pool_columns)
@@ -80,7 +80,7 @@ def choose_tile(node: Node, pool: Window, target: Target, lanes: int) -> Tile:
 
 def _fits(channels: Channels, across: Sweep, target: Target, positions: int, vectors: int) -> bool:
     if channels.depthwise:
-        held = min(len(across.taps), 5)
+        held = min(len(across.taps), UNROLLED_TAPS)
         return positions * vectors + held + 2 <= target.registers
     return fits(target, positions, vectors, spare=channels.paired)
 

@@ -19,6 +19,7 @@ from convloom.native.jit import Library
 from convloom.native.memory import address, zeroed
 from convloom.native.runtime import Frame
 from convloom.native.threads import workers
+from convloom.passes.arena import round_up
 
 # The least cycles that repay sharing a phase with waiting threads, and waking them for a call.
 _WORTH_SHARING, _WORTH_WAKING = 8_000, 60_000
@@ -147,7 +148,9 @@ class _Call:
         self.arguments = (ctypes.c_int64 * 1)(ctypes.addressof(self.frame))
         self.settings: tuple[int, bool] | None = None
         self.threads = 1
-        self._scratch = zeroed(8 * runtime.MOST_ARGUMENTS * executable.threads)
+        most = max(len(step.operands) for step in executable.steps)
+        self.frame[Frame.ARGUMENT_BYTES] = size = round_up(8 * most, 2 * CACHE_LINE)
+        self._scratch = zeroed(size * executable.threads)
         self._memory = {Space.CONSTANT: executable.constants}
         self.frame[Frame.POOL] = self.workers.address
         self.frame[Frame.ARGUMENTS] = address(self._scratch)

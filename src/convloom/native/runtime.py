@@ -13,7 +13,9 @@ from convloom.kernels.language import Kernel
 from convloom.kernels.values import Value, apply, equal, number, where
 
 Frame = IntEnum(
-    "Frame", "POOL PHASES PHASES_END ITEMS ROUNDS ROUND THREADS ARGUMENTS CLOCKED SLOTS", start=0
+    "Frame",
+    "POOL PHASES PHASES_END ITEMS ROUNDS ROUND THREADS ARGUMENTS ARGUMENT_BYTES CLOCKED SLOTS",
+    start=0,
 )
 """One call. Phases that are not per item run ROUNDS times, for one item after another."""
 Phase = IntEnum("Phase", "STAGES STAGES_END PER_ITEM TASKS_TO_SHARE", start=0)
@@ -23,7 +25,6 @@ Step = IntEnum("Step", "OPERANDS OPERANDS_END FUNCTION TICKS", start=0)
 Operand = IntEnum("Operand", "SLOT OFFSET PER_ITEM PER_THREAD PER_BAND", start=0)
 """An argument is the frame's slot, plus the offset, plus each stride times its count."""
 
-MOST_ARGUMENTS = 128
 MOST_THREADS = 256
 
 
@@ -63,7 +64,9 @@ def _rows(k: Kernel, parent: Value, field: int, width: int) -> Iterator[Value]:
 def _run_task(k: Kernel, frame: Value, phase: Value, task: Value, thread: Value) -> None:
     per_item = k.load(_word(phase, Phase.PER_ITEM)) > 0
     item = where(per_item, task, k.load(_word(frame, Frame.ROUND)))
-    arguments = k.load(_word(frame, Frame.ARGUMENTS)) + thread * (8 * MOST_ARGUMENTS)
+    arguments = k.load(_word(frame, Frame.ARGUMENTS)) + thread * k.load(
+        _word(frame, Frame.ARGUMENT_BYTES)
+    )
     clocked = k.load(_word(frame, Frame.CLOCKED)) > 0
     for stage in _rows(k, phase, Phase.STAGES, len(Stage)):
         bands = where(per_item, k.load(_word(stage, Stage.BANDS)), task + 1)

@@ -28,6 +28,11 @@ class Copy(Cellwise):
 
 
 @dataclass(frozen=True)
+class DirectConv(Conv):
+    """A convolution of whole numbers in floats. It is exact only if computed as it is written."""
+
+
+@dataclass(frozen=True)
 class ExactConv(Conv):
     """A convolution of int16 tensors. The sums start from an int32 bias."""
 
@@ -56,7 +61,7 @@ class Requantize(Cellwise):
     high: int
 
     def formula(self, *x: Expr) -> Expr:
-        return clamp(rint(x[0] * x[1]), self.low, self.high)
+        return rint(clamp(x[0] * x[1], self.low, self.high))
 
 
 @dataclass(frozen=True)
