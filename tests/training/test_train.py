@@ -60,6 +60,10 @@ def test_the_native_engine_never_imports_pytorch(tmp_path):
     )
 
 
+def test_the_defaults_learn_a_small_set():
+    assert cl.train(PLAIN_NET, bars(), threads=1, quiet=True).accuracy == 1
+
+
 def test_steps_and_tests_need_not_fall_on_epochs(capsys):
     run = trained(steps=15, eval_every=9, quiet=False)
     assert [(row.step, row.epoch) for row in run.history] == [(9, 1.5), (15, 2.5)]

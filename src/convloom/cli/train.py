@@ -31,12 +31,16 @@ def train(
     model: ModelArgument,
     data: DataOption,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the run's files.")],
-    epochs: Annotated[int | None, _option("Length", "Passes over the data.", default="10")] = None,
+    epochs: Annotated[
+        int | None, _option("Length", "Passes over the data.", default="10 or more")
+    ] = None,
     steps: Annotated[int | None, _option("Length", "Batches in all, in place of --epochs.")] = None,
     eval_every: Annotated[
         int | None, _option("Length", "Test after every N steps.", default="each epoch")
     ] = None,
-    batch_size: Annotated[int, _option("Recipe", "Samples per step, over all ranks.")] = 64,
+    batch_size: Annotated[
+        int | None, _option("Recipe", "Samples per step, over all ranks.", default="64 or less")
+    ] = None,
     optimizer: Annotated[str, _option("Recipe", "adam, adamw or sgd.")] = "adam",
     lr: Annotated[
         float | None, _option("Recipe", "The learning rate, or its peak.", default="to suit")

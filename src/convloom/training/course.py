@@ -25,12 +25,14 @@ class Course:
 
     @staticmethod
     def of(
-        recipe: Recipe, samples: int, epochs: int, steps: int | None, test_every: int | None
+        recipe: Recipe, samples: int, epochs: int | None, steps: int | None, test_every: int | None
     ) -> "Course":
         for option, count in ("--epochs", epochs), ("--steps", steps), ("--eval-every", test_every):
             if count is not None and count < 1:
                 raise ConvloomError(f"{option} must be at least 1, not {count}")
         per_epoch = math.ceil(samples / recipe.batch_size)
+        # A small set gets more passes, since ten of them would be too few steps to learn in.
+        epochs = epochs or min(max(10, math.ceil(300 / per_epoch)), 50)
         return Course(recipe, samples, steps or epochs * per_epoch, test_every or per_epoch)
 
     @property

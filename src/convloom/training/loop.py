@@ -138,7 +138,7 @@ def planned(
     train: Split,
     recipe: Recipe,
     *,
-    epochs: int,
+    epochs: int | None,
     steps: int | None = None,
     test_every: int | None = None,
     frozen: frozenset[Node] = frozenset(),

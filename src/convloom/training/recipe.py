@@ -65,7 +65,9 @@ class Recipe:
     @staticmethod
     def with_defaults(
         *,
-        has_weights: bool,
+        samples: int,
+        keeps_weights: bool,
+        batch_size: int | None,
         optimizer: Any,
         lr: float | None,
         schedule: Any,
@@ -73,15 +75,21 @@ class Recipe:
         weight_decay: float | None,
         **settings: Any,
     ) -> "Recipe":
-        """Choose for each None a value that trains most nets well, from scratch or from weights."""
+        """Choose for each None a value that trains most nets well.
+
+        `keeps_weights` says that all of a net's given weights train on, which wants gentler steps.
+        """
+        if batch_size is None:
+            batch_size = 64 if samples >= 2000 else 32 if samples >= 500 else 16
         if schedule is None:
             schedule = "one-cycle" if lr is None else "constant"
         if lr is None:
             lr = 0.1 * max(1 - momentum, 0.2) if optimizer == "sgd" else 3e-3
-            lr = round(lr / 3 if has_weights or schedule == "constant" else lr, 3)
+            lr = round(lr / 3 if keeps_weights or schedule == "constant" else lr, 3)
         if weight_decay is None:
             weight_decay = 0.01 if optimizer == "adamw" else 0.0
         return Recipe(
+            batch_size=batch_size,
             optimizer=optimizer,
             lr=lr,
             schedule=schedule,

@@ -35,7 +35,6 @@ from convloom.training.recipe import Recipe
 from convloom.training.result import Trained
 
 _CHECKPOINT_SECONDS = 1.0
-_DEFAULT_EPOCHS = 10
 
 
 def train(
@@ -46,7 +45,7 @@ def train(
     epochs: int | None = None,
     steps: int | None = None,
     eval_every: int | None = None,
-    batch_size: int = 64,
+    batch_size: int | None = None,
     optimizer: str = "adam",
     lr: float | None = None,
     schedule: str | None = None,
@@ -69,7 +68,7 @@ def train(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Trained:
-    """Train a classifier, for 10 epochs unless `epochs` or `steps` says otherwise.
+    """Train a classifier. Settings that are None are chosen to suit the model and the data.
 
     With `out`, that folder gets model.onnx, history.csv, curves.png and a checkpoint.
     With no `lr`, a one-cycle schedule is chosen; a given `lr` stays constant unless `schedule`
@@ -90,7 +89,8 @@ def train(
     given = load_data(data)
     loaded = load(model, input_shape, mean=mean, std=std, bgr=bgr, data_shape=lambda: given.shape)
     recipe = Recipe.with_defaults(
-        has_weights=loaded.graph.has_values,
+        samples=len(given.train),
+        keeps_weights=loaded.graph.has_values and not freeze,
         batch_size=batch_size,
         optimizer=optimizer,
         lr=lr,
@@ -112,7 +112,7 @@ def train(
         net,
         train_split,
         recipe,
-        epochs=_DEFAULT_EPOCHS if epochs is None else epochs,
+        epochs=epochs,
         steps=steps,
         test_every=eval_every,
         frozen=frozen_constants(graph, freeze),
