@@ -1,4 +1,4 @@
-"""Peak resident memory and time to open a data set and read one shuffled epoch of it.
+"""Peak resident memory and CPU time to open a data set and read one shuffled epoch of it.
 
 CIFAR-10's training set is written out SCALE times over, in each form, and read in a fresh process:
 once with an empty cache, and once more. Linux only.
@@ -73,13 +73,13 @@ WRITERS = {
 
 
 def read_an_epoch(source):
-    start = time.perf_counter()
+    start = time.process_time()
     split = fit(cl.load_data(source), cl.load("resnet8")).train.stored()
-    opened = time.perf_counter()
+    opened = time.process_time()
     order = np.random.default_rng(0).permutation(len(split))
     for first in range(0, len(split), 2048):
         split.take(order[first : first + 2048])
-    epoch = time.perf_counter() - opened
+    epoch = time.process_time() - opened
     # getrusage would count the parent's memory at the time of the fork.
     peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
     print(json.dumps({"open": opened - start, "epoch": epoch, "peak": int(peak) / 1000}))

@@ -2,8 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator
+from itertools import compress, islice
 from pathlib import Path
 from typing import IO, BinaryIO
 
@@ -14,7 +14,8 @@ from convloom.data import csv_labels
 from convloom.data.arrays import in_place
 from convloom.data.assembly import Part, assemble
 from convloom.data.cache import cached_file, stamp
-from convloom.data.csv_rows import Row, Table, as_number, is_number, opened_table
+from convloom.data.csv_numbers import NumberReader
+from convloom.data.csv_rows import Row, Table, opened_table
 from convloom.data.dataset import Dataset
 from convloom.data.naming import PICTURE_SUFFIX, listed, split_role, visible
 from convloom.errors import ConvloomError
@@ -23,8 +24,6 @@ from convloom.wording import counted
 
 SUFFIX = re.compile(r"\.(csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
 CELLS_PER_BLOCK = 1 << 16
-# 1,234 may be a thousand or about one.
-AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 def is_table(path: Path) -> bool:
@@ -115,83 +114,38 @@ class _Reading:
     def __init__(
         self, path: Path, table: Table, inner: list[int], ends: list[int], spool: IO[bytes]
     ) -> None:
-        self.path = path
         self.header = table.header
         self.inner = inner
+        self.is_inner = np.isin(range(table.width), inner).tolist()
         self.end_columns = ends
         self.spool = spool
         self.ends: list[list[str]] = [[] for _ in ends]
         self.lines: list[int] = []
         self.largest = 0.0
-        self.all_bytes = True
-        self.has_points = False
-        self.commas_are_decimal = False
-        self.doubtful_comma: ConvloomError | None = None
+        self.numbers = NumberReader(path)
         self.block_rows = max(1, CELLS_PER_BLOCK // table.width)
         while rows := list(islice(table.rows, self.block_rows)):
             self._add(rows)
 
     def _add(self, rows: list[Row]) -> None:
         lines = [row.line for row in rows]
-        cells = np.array([row.cells for row in rows], object)
         self.lines += lines
         for texts, column in zip(self.ends, self.end_columns, strict=True):
-            texts += map(str.strip, cells[:, column])
-        values = self._numbers(cells.take(self.inner, axis=1), lines, self.inner)
+            texts += [row.cells[column].strip() for row in rows]
+        cells = [list(compress(row.cells, self.is_inner)) for row in rows]
+        values = self.numbers.parse(cells, lines, self.inner)
         self.largest = max(self.largest, float(values.max()))
         self.spool.write(values.tobytes())
-
-    def _numbers(self, cells: Array, lines: Sequence[int], columns: Sequence[int]) -> Array:
-        with np.errstate(over="ignore"):
-            try:
-                values = cells.astype(np.float32)
-                self.has_points |= bool((np.rint(values) != values).any())
-            except ValueError:
-                values = np.empty(cells.shape, np.float32)
-                for (row, column), cell in np.ndenumerate(cells):
-                    values[row, column] = self._number(cell.strip(), lines[row], columns[column])
-        if not np.isfinite(values).all():
-            row, column = np.argwhere(~np.isfinite(values))[0]
-            raise self._not_a_number(str(cells[row, column]), lines[row], columns[column])
-        self.all_bytes &= np.array_equal(values, np.clip(np.rint(values), 0, 255))
-        return values
-
-    def _number(self, cell: str, line: int, column: int) -> float:
-        if not is_number(cell):
-            raise self._not_a_number(cell, line, column)
-        self.has_points |= "." in cell
-        if not AMBIGUOUS_COMMA.fullmatch(cell):
-            self.commas_are_decimal |= "," in cell
-        elif self.doubtful_comma is None:
-            self.doubtful_comma = ConvloomError(
-                f"{self.path}, line {line}: the comma in {cell!r} may mark thousands or "
-                "decimals; save the file with decimal points and no thousands separator"
-            )
-        return as_number(cell)
-
-    def _not_a_number(self, cell: str, line: int, column: int) -> ConvloomError:
-        found = "a value is missing"
-        if cell.strip():
-            found = f"{cell[:40]!r} is not a plain, finite number (no units or thousands marks)"
-        return ConvloomError(
-            f"{self.path}, line {line}, column {column + 1}: {found}; mend or remove that line"
-        )
 
     def write_samples(self, out: BinaryIO, valued_ends: list[int]) -> None:
         """The inner columns, with those ends that turned out to be values put back."""
         columns = [self.end_columns[end] for end in valued_ends]
-        texts = np.array([self.ends[end] for end in valued_ends], object)
-        outer = self._numbers(texts.reshape(-1, len(self.lines)).T, self.lines, columns)
-        if self.doubtful_comma and not self.commas_are_decimal:
-            raise self.doubtful_comma
-        if self.commas_are_decimal and self.has_points:
-            raise ConvloomError(
-                f"{self.path} has numbers with commas and numbers with points, so one of the two "
-                "may mark thousands; save it with decimal points and no thousands separator"
-            )
+        cells = [[self.ends[end][row] for end in valued_ends] for row in range(len(self.lines))]
+        outer = self.numbers.parse(cells, self.lines, columns)
+        self.numbers.check_separators()
         place = {column: index for index, column in enumerate(self.inner + columns)}
         order = [place[column] for column in csv_labels.in_numbered_order(self.header, list(place))]
-        dtype = np.dtype(np.uint8 if self.all_bytes else np.float32)
+        dtype = np.dtype(np.uint8 if self.numbers.all_pixels else np.float32)
         shape = (len(self.lines), len(order))
         npy.write_array_header_1_0(
             out, {"descr": dtype.str, "fortran_order": False, "shape": shape}
