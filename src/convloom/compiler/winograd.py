@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convloom.compiler.cook_toom import CELLS, IDENTITY, Transform, transform, transposed
+from convloom.compiler.cook_toom import CELLS, IDENTITY, Transform, transform
 from convloom.compiler.costs import Machine
 from convloom.graph import Constant, Input, Node, Slide, TensorType, Window, constant, in_order
 from convloom.graph.ops.convolution import Conv, ConvInputGradient, ConvWeightGradient
 from convloom.graph.ops.formula import compute
 from convloom.graph.ops.lowered import Copy, DirectConv, ExactConv, largest_sum
 from convloom.graph.ops.movement import Reshape, Scatter, Take, Transpose, reshaped
-from convloom.graph.ops.tiles import FromTiles, ToTiles
+from convloom.graph.ops.tiles import FromTiles, ToTiles, transposed
 
 _WORTHWHILE = 0.9  # of the direct time, since estimates are rough and the direct way rounds less
 _POINTWISE = Window.of((1, 1))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from convloom.graph import Node, Shape
 from convloom.graph.ops.reduction import Reduce
 from convloom.kernels.cells import Cells
-from convloom.kernels.contraction import runs, zeros
+from convloom.kernels.contraction import zeros
 from convloom.kernels.index import Index, lane
 from convloom.kernels.maths import LANE_SUMS, lane_sums
 from convloom.kernels.scope import Count, Point, Scope, relabel, vector_runs, vectors
@@ -32,7 +32,7 @@ def sweep(scope: Scope, shape: Shape, lanes: int, unroll: int = 1) -> Iterator[l
         elif inner is None:
             yield [relabel(point, own, shape)]
         else:
-            tiling = vector_runs(own[inner], lanes, runs(-(-own[inner] // lanes), unroll))
+            tiling = vector_runs(own[inner], lanes, unroll)
             for start, size in scope.tiles(tiling, shared=shared):
                 cells = vectors(start, size, lanes)
                 yield [

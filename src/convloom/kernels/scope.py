@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from convloom.graph import Array, Node, Shape, Window
+from convloom.kernels.contraction import runs
 from convloom.kernels.index import Index, IndexLike, Pointer, lane
 from convloom.kernels.language import Kernel
 from convloom.kernels.layout import CACHE_LINE, Layout
@@ -140,13 +141,13 @@ class Scope:
             yield counter
 
     def tiles(
-        self, runs: Sequence[tuple[int, int]], *, shared: bool = False
+        self, tiling: Sequence[tuple[int, int]], *, shared: bool = False
     ) -> Iterator[tuple[Index, int]]:
         """The start and size of each tile, given runs of (how many, of what size)."""
-        total = sum(count for count, _ in runs)
+        total = sum(count for count, _ in tiling)
         first, last = self._share(total) if shared else (Index(0), Index(total))
         done = start = 0
-        for count, size in runs:
+        for count, size in tiling:
             with self.k.loop(last.at_most(done + count), first.at_least(done)) as tile:
                 yield (tile - done) * size + start, size
             done, start = done + count, start + count * size
@@ -158,9 +159,9 @@ def relabel(point: Sequence[IndexLike], source: Shape, target: Shape) -> Point:
     return tuple(Index.of(next(kept) if size > 1 else 0) for size in target)
 
 
-def vector_runs(extent: int, lanes: int, runs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Runs of tiles of vectors, in cells. If `lanes` does not divide `extent` the last is short."""
-    *whole, (count, size) = [(count, size * lanes) for count, size in runs]
+def vector_runs(extent: int, lanes: int, largest: int) -> list[tuple[int, int]]:
+    """Runs of tiles of up to `largest` vectors, sized in cells. The last vector may be short."""
+    *whole, (count, size) = [(n, size * lanes) for n, size in runs(-(-extent // lanes), largest)]
     short = -extent % lanes
     ending = [(count - 1, size), (1, size - short)] if short else [(count, size)]
     return [run for run in whole + ending if run[0]]

@@ -1,6 +1,7 @@
 """The kernel of a weight gradient. Samples are in the lanes, which are summed at a tile's end."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,7 +15,9 @@ from convloom.kernels.scope import Count, Scope
 from convloom.kernels.values import where
 
 Range = tuple[Index, int]
+Runs = list[tuple[int, int]]
 _NEAREST_CACHE = 20 * 1024
+_LEAST_POSITIONS = 64  # in a block, or summing the lanes would take much of its time
 
 
 @dataclass(frozen=True)
@@ -43,43 +46,40 @@ class WeightGradient:
                     rows = max(1, min(others // self.across.kernel, self.down.kernel))
                     yield _Tile(outputs, 1, rows, min(others, self.across.kernel))
 
-    def _runs(self, tile: _Tile) -> list[list[tuple[int, int]]]:
+    def _runs(self, tile: _Tile) -> list[Runs]:
         extents = self.outputs, self.inputs, self.down.kernel, self.across.kernel
         return list(map(runs, extents, (tile.outputs, tile.inputs, tile.rows, tile.columns)))
 
     def _cycles(self, tile: _Tile) -> float:
         total = 0.0
-        for (a, outputs), (b, inputs), (c, rows), (d, columns) in itertools.product(
-            *self._runs(tile)
-        ):
-            others = inputs * rows * columns
-            ending = others * -(-outputs // LANE_SUMS) * 6
-            total += (
-                a * b * c * d * (tile_cycles(outputs, others, self.height * self.width) + ending)
-            )
+        for axes in itertools.product(*self._runs(tile)):
+            counts, (outputs, *sizes) = zip(*axes, strict=True)
+            others = math.prod(sizes)
+            summing_lanes = others * -(-outputs // LANE_SUMS) * 6
+            products = tile_cycles(outputs, others, self.height * self.width)
+            total += math.prod(counts) * (products + summing_lanes)
         return total
 
     def emit(self) -> None:
         """Rows are taken in blocks that stay in cache while every tile passes over them."""
         scope, grouped = self.scope, self.groups > 1
-        row_bytes = (
-            self.inputs * self.down.stride * self.across.stride + self.outputs
-        ) * self.width
-        row_bytes *= 4 * scope.samples
-        block = max(scope.target.cache_bytes // 4 // row_bytes, -(-64 // self.width))
-        outputs, *others = self._runs(self.tile)
+        per_position = self.inputs * self.down.stride * self.across.stride + self.outputs
+        fitting = scope.target.cache_bytes // 4 // (4 * scope.samples * per_position * self.width)
+        block = max(fitting, -(-_LEAST_POSITIONS // self.width))
+        outputs, inputs, tap_rows, tap_columns = self._runs(self.tile)
         with scope.loop(self.groups, shared=grouped) as group:
             for rows in scope.tiles(runs(self.height, block)):
-                for first, count in scope.tiles(
-                    self._bundles(outputs, rows[1]), shared=not grouped
-                ):
-                    for ky in scope.tiles(others[1]):
-                        for kx in scope.tiles(others[2]):
-                            for c in scope.tiles(others[0]):
-                                for o, n in scope.tiles(runs(count, self.tile.outputs)):
-                                    self._emit_tile(group, rows, (first + o, n), c, ky, kx)
+                bundles = self._bundles(outputs, rows[1])
+                for first, count in scope.tiles(bundles, shared=not grouped):
+                    inner = tap_rows, tap_columns, inputs, runs(count, self.tile.outputs)
+                    for ky, kx, c, (o, size) in self._nested(*inner):
+                        self._emit_tile(group, rows, (first + o, size), c, ky, kx)
 
-    def _bundles(self, tiles: list[tuple[int, int]], rows: int) -> list[tuple[int, int]]:
+    def _nested(self, outer: Runs, *inner: Runs) -> Iterator[tuple[Range, ...]]:
+        for tile in self.scope.tiles(outer):
+            yield from ((tile, *rest) for rest in (self._nested(*inner) if inner else [()]))
+
+    def _bundles(self, tiles: Runs, rows: int) -> Runs:
         """Runs of as many outputs as keep their gradients in the nearest cache."""
         depth = rows * self.width * (1 if is_per_item(self.node) else self.scope.items)
         fitting = _NEAREST_CACHE // (4 * self.scope.samples * depth * self.tile.outputs)

@@ -7,10 +7,14 @@ import numpy as np
 from convloom.graph import Array, Node, planar_shape
 from convloom.graph.ops.convolution import ConvInputGradient
 from convloom.kernels.cells import address
-from convloom.kernels.index import Index, Pointer, lane
-from convloom.kernels.scope import Scope, Table
+from convloom.kernels.index import Index, Pointer
+from convloom.kernels.layout import CACHE_LINE
+from convloom.kernels.nest import Outputs, Progress
+from convloom.kernels.scope import Scope, Table, vectors
 from convloom.kernels.tiling import Channels
 from convloom.passes.arena import round_up
+
+Step = tuple[Index, Index, Index]  # of the sum: a tap's row and column, and an input channel
 
 
 class StoredWeights:
@@ -19,39 +23,21 @@ class StoredWeights:
     def __init__(self, scope: Scope, node: Node) -> None:
         self.scope, self.node, self.channels = scope, node, Channels.of(node)
 
-    def vectors(self, size: int) -> list[Index]:
-        """The outputs of a tile of `size`, counted from its start."""
-        lanes = self.scope.lanes
-        return [at + lane(min(lanes, size - at)) for at in range(0, size, lanes)]
+    def vectors(self, outputs: Outputs) -> list[Index]:
+        """The channels of a tile, counted from its start."""
+        return vectors(Index(), outputs.size, self.scope.lanes)
 
-    def at(
-        self, group: Index, start: Index, size: int, ky: Index, kx: Index, c: Index
-    ) -> list[Pointer]:
-        """One tap and input channel, for each vector of the tile from `start`."""
-        weight, channels = self.node.inputs[1], self.channels
-        backward = isinstance(self.node.op, ConvInputGradient) and not channels.depthwise
-        tap = (ky, kx)[4 - weight.type.rank :]
-        cells = [
-            (group * channels.inputs + c, start + o)
-            if backward
-            else (group * channels.outputs + start + o, c)
-            for o in self.vectors(size)
+    def at(self, outputs: Outputs, step: Step) -> list[Pointer]:
+        """A pointer for each vector of the tile."""
+        weight, channels, (*tap, c) = self.node.inputs[1], self.channels, step
+        own = [outputs.start + o for o in self.vectors(outputs)]
+        if isinstance(self.node.op, ConvInputGradient) and not channels.depthwise:
+            cells = [(outputs.group * channels.inputs + c, o) for o in own]
+        else:
+            cells = [(outputs.group * channels.outputs + o, c) for o in own]
+        return [
+            address(self.scope, weight, (*cell, *tap[4 - weight.type.rank :])) for cell in cells
         ]
-        return [address(self.scope, weight, (*cell, *tap)) for cell in cells]
-
-    def prefetch(
-        self,
-        group: Index,
-        start: Index,
-        size: int,
-        ky: Index,
-        kx: Index,
-        c: Index,
-        done: Index,
-        own: int,
-        positions: int,
-    ) -> None:
-        pass
 
 
 class PackedWeights(StoredWeights):
@@ -60,8 +46,8 @@ class PackedWeights(StoredWeights):
     def __init__(self, scope: Scope, node: Node, tiles: Sequence[tuple[int, int]]) -> None:
         super().__init__(scope, node)
         self.sizes = [round_up(size, scope.lanes) for count, size in tiles for _ in range(count)]
-        _, self.height, self.width = planar_shape(node.inputs[1].shape[1:])
-        self.steps = self.height * self.width * self.channels.depth
+        _, height, self.columns = planar_shape(node.inputs[1].shape[1:])
+        self.steps = height * self.columns * self.channels.depth
         words = self.channels.groups * sum(self.sizes) * self.steps
         table = Table(4 * words, self._arrange, (node.inputs[1],))
         self.base = scope.base(table, "i32" if self.channels.paired else "f32")
@@ -82,34 +68,28 @@ class PackedWeights(StoredWeights):
             start += size
         return packed
 
-    def vectors(self, size: int) -> list[Index]:
-        whole = size if self.channels.depthwise else round_up(size, self.scope.lanes)
-        return super().vectors(whole)
+    def vectors(self, outputs: Outputs) -> list[Index]:
+        size = outputs.size if self.channels.depthwise else self._width(outputs)
+        return vectors(Index(), size, self.scope.lanes)
 
-    def at(
-        self, group: Index, start: Index, size: int, ky: Index, kx: Index, c: Index
-    ) -> list[Pointer]:
-        step = (ky * self.width + kx) * self.channels.depth + c
-        tile = self.base + (group * sum(self.sizes) + start) * self.steps
-        return [tile + step * round_up(size, self.scope.lanes) + o for o in self.vectors(size)]
+    def _width(self, outputs: Outputs) -> int:
+        return round_up(outputs.size, self.scope.lanes)
 
-    def prefetch(
-        self,
-        group: Index,
-        start: Index,
-        size: int,
-        ky: Index,
-        kx: Index,
-        c: Index,
-        done: Index,
-        own: int,
-        positions: int,
-    ) -> None:
+    def _tile(self, outputs: Outputs) -> Pointer:
+        return self.base + (outputs.group * sum(self.sizes) + outputs.start) * self.steps
+
+    def _number(self, step: Step) -> Index:
+        row, column, channel = step
+        return (row * self.columns + column) * self.channels.depth + channel
+
+    def at(self, outputs: Outputs, step: Step) -> list[Pointer]:
+        start = self._tile(outputs) + self._number(step) * self._width(outputs)
+        return [start + o for o in self.vectors(outputs)]
+
+    def prefetch(self, outputs: Outputs, step: Step, progress: Progress) -> None:
         """Fetch the next tile of weights at an even pace while this one is used."""
-        width = round_up(size, self.scope.lanes)
-        step = (ky * self.width + kx) * self.channels.depth + c
-        following = self.base + (group * sum(self.sizes) + start + width) * self.steps
-        pace = -(-width * own // positions)
-        for line in range(0, pace, 16):
-            ahead = done * (width * self.steps // positions) + step * pace + line
-            self.scope.k.effect("prefetch", following + ahead)
+        words = self._width(outputs) * self.steps
+        pace = -(-self._width(outputs) * progress.own // progress.total)
+        ahead = words + progress.done * (words // progress.total) + self._number(step) * pace
+        for line in range(0, pace, CACHE_LINE // 4):
+            self.scope.k.effect("prefetch", self._tile(outputs) + ahead + line)

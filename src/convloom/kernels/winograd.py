@@ -1,87 +1,74 @@
 """The kernels of Winograd's transforms: a small matrix down each column, then along each row."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, reduce
+from functools import cache
 
 from convloom.graph import Node, Shape
-from convloom.graph.ops.tiles import FromTiles, Matrix, ToTiles
+from convloom.graph.ops.tiles import FromTiles, Matrix, ToTiles, transposed
 from convloom.kernels.cells import Cells, write_patch
-from convloom.kernels.contraction import runs
 from convloom.kernels.index import Index, lane
 from convloom.kernels.language import Kernel
 from convloom.kernels.scope import Point, Scope, relabel, vector_runs
 from convloom.kernels.values import Value, fma
 
-Terms = tuple[tuple[float, Value], ...]
+Row = tuple[float, ...]
 
 
-def _combine(terms: Terms) -> Value:
-    """A weighted sum in the fewest instructions: a weight of 1 starts it for free."""
-    (weight, first), *others = sorted(terms, key=lambda term: term[0] != 1)
-
-    def add(total: Value, term: tuple[float, Value]) -> Value:
-        weight, value = term
-        return (
-            total + value
-            if weight == 1
-            else total - value
-            if weight == -1
-            else fma(value, weight, total)
-        )
-
-    return reduce(add, others, first if weight == 1 else first * weight)
-
-
-def _transform(k: Kernel, matrix: Matrix, cells: Sequence[Value]) -> list[Value]:
-    """matrix @ cells. Points come as p and -p, so columns or rows pair up and share work."""
-    columns = list(zip(*matrix, strict=True))
-    paired = [i for i in range(1, len(columns) - 1, 2) if _mirrored(columns[i], columns[i + 1])]
-    results = []
-    for index, row in enumerate(matrix):
-        terms = {i: (weight, cells[i]) for i, weight in enumerate(row) if weight}
-        for i in paired:
-            if terms.pop(i + 1, None):
-                terms[i] = (
-                    row[i],
-                    cells[i] + cells[i + 1] if row[i] == row[i + 1] else cells[i] - cells[i + 1],
-                )
-        first = index - (index + 1) % 2
-        if not paired and 0 < first < len(matrix) - 1 and _mirrored(*matrix[first : first + 2]):
-            even, odd = (
-                tuple((w, cells[i]) for i, w in enumerate(matrix[first]) if w and i % 2 == parity)
-                for parity in (0, 1)
-            )
-            factor = odd[-1][0]
-            rest = _combine(tuple((weight / factor, cell) for weight, cell in odd))
-            results.append(
-                _combine(((1, _combine(even)), (factor if index == first else -factor, rest)))
-            )
+def _weighted_sum(weights: Sequence[float], cells: Sequence[Value]) -> Value:
+    """In the fewest instructions: a weight of 1 starts it for free, and 0 costs nothing."""
+    terms = [term for term in zip(weights, cells, strict=True) if term[0]]
+    (weight, total), *others = sorted(terms, key=lambda term: term[0] != 1)
+    if weight != 1:
+        total *= weight
+    for weight, cell in others:
+        if abs(weight) == 1:
+            total = total + cell if weight == 1 else total - cell
         else:
-            results.append(_combine(tuple(terms.values())))
-    return [k.let(result) for result in results]
+            total = fma(cell, weight, total)
+    return total
 
 
 @cache
-def _mirrored(a: tuple[float, ...], b: tuple[float, ...]) -> bool:
-    return (
-        len(a) > 1
-        and all(x == (-y if i % 2 else y) for i, (x, y) in enumerate(zip(a, b, strict=True)))
-        and any(a[1::2])
-        and any(a[::2])
-    )
+def _mirrored_rows(matrix: Matrix) -> list[int]:
+    """Each row that the next repeats with its odd entries negated, as for points p and -p."""
+
+    def mirrored(a: Row, b: Row) -> bool:
+        return a[::2] == b[::2] and a[1::2] == tuple(-x for x in b[1::2]) and any(a[1::2])
+
+    return [i for i in range(1, len(matrix) - 1, 2) if mirrored(matrix[i], matrix[i + 1])]
+
+
+def _transform(k: Kernel, matrix: Matrix, cells: Sequence[Value]) -> list[Value]:
+    """matrix @ cells, where mirrored rows, or else mirrored columns, share their work."""
+    if pairs := _mirrored_rows(transposed(matrix)):
+        return [k.let(_with_paired_cells(row, cells, pairs)) for row in matrix]
+    shared: dict[int, Value] = {}
+    for i in _mirrored_rows(matrix):
+        odd_weights = matrix[i][1::2]
+        factor = next(filter(None, reversed(odd_weights)))
+        even = _weighted_sum(matrix[i][::2], cells[::2])
+        odd = _weighted_sum([weight / factor for weight in odd_weights], cells[1::2])
+        shared[i], shared[i + 1] = (_weighted_sum((1, f), (even, odd)) for f in (factor, -factor))
+    return [k.let(shared.get(i) or _weighted_sum(row, cells)) for i, row in enumerate(matrix)]
+
+
+def _with_paired_cells(row: Row, cells: Sequence[Value], pairs: list[int]) -> Value:
+    weights, merged = list(row), list(cells)
+    for i in pairs:
+        merged[i] = cells[i] + cells[i + 1] if row[i] == row[i + 1] else cells[i] - cells[i + 1]
+        weights[i + 1] = 0
+    return _weighted_sum(weights, merged)
 
 
 def _tiles(scope: Scope, leading: Shape, grid: Shape) -> Iterator[tuple[Point, Index, Index]]:
     """Each vector of channels of each tile. Weights have a second leading axis, and one tile."""
     channels, *inputs = leading
-    lanes = scope.lanes
-    tiling = vector_runs(channels, lanes, runs(-(-channels // lanes), 1))
     with (
         scope.loop(inputs[0] if inputs else 1, shared=bool(inputs)) as other,
         scope.loop(grid[0], shared=not inputs and grid[0] > 1) as y,
         scope.loop(grid[1], shared=not inputs and grid[0] == 1) as x,
     ):
-        for start, size in scope.tiles(tiling):
+        for start, size in scope.tiles(vector_runs(channels, scope.lanes, 1)):
             yield (start + lane(size), other)[: len(leading)], y, x
 
 

@@ -14,7 +14,7 @@ def address(array: Any) -> int:
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))
     except TypeError:
-        return array.ctypes.data
+        return int(array.ctypes.data)
 
 
 def zeroed(size: int) -> Array:

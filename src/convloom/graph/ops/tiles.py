@@ -11,6 +11,10 @@ from convloom.graph.window import Window
 Matrix = tuple[tuple[float, ...], ...]
 
 
+def transposed(matrix: Matrix) -> Matrix:
+    return tuple(zip(*matrix, strict=True))
+
+
 @dataclass(frozen=True)
 class ToTiles(Op):
     """rows @ patch @ columns.T for each patch under `window`.
