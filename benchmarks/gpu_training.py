@@ -6,15 +6,13 @@ Every contender runs in a process of its own, after one unmeasured run that fill
 """
 
 import argparse
-import json
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from processes import CONVLOOM, measured
 
 EPOCHS, BATCH, RATE = 10, 200, 0.001
 SCRIPTS = [
@@ -58,7 +56,7 @@ def pytorch_script(arrays: Path, options: list[str]) -> None:
     if compiles_update:
         update = torch.compile(update, mode="reduce-overhead")
 
-    history = []
+    history = ["seconds,test_accuracy"]
     for _ in range(EPOCHS):
         started = time.perf_counter()
         order = torch.randperm(len(x), device="cuda")
@@ -68,20 +66,16 @@ def pytorch_script(arrays: Path, options: list[str]) -> None:
             update()
         with torch.no_grad():
             accuracy = (net(x_test).argmax(1) == y_test).float().mean().item()
-        history.append({"seconds": time.perf_counter() - started, "test_accuracy": accuracy})
-    print(json.dumps({"history": history}))
+        history.append(f"{time.perf_counter() - started},{accuracy}")
+    arrays.with_name("history.csv").write_text("\n".join(history))
 
 
-def timed(command: list[str]) -> tuple[float, float, float, float]:
+def timed(command: list[str], scratch: Path) -> tuple[float, float, float, float]:
     """Seconds for the process, for the ten epochs and for the median epoch, and the accuracy."""
-    started = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, check=False)
-    process = time.perf_counter() - started
-    if done.returncode:
-        sys.exit(done.stderr.decode())
-    history = json.loads(done.stdout)["history"]
-    epochs = [row["seconds"] for row in history]
-    return process, sum(epochs), statistics.median(epochs), history[-1]["test_accuracy"]
+    process = measured(command).seconds
+    history = np.genfromtxt(scratch / "history.csv", delimiter=",", names=True)
+    epochs = history["seconds"]
+    return process, epochs.sum(), np.median(epochs), history["test_accuracy"][-1]
 
 
 def compare(mnist: str, repeats: int, scratch: Path) -> None:
@@ -92,9 +86,9 @@ def compare(mnist: str, repeats: int, scratch: Path) -> None:
     data, arrays = cl.load_data(mnist), scratch / "mnist.npz"
     splits = data.train, data.test
     np.savez(arrays, *(a for s in splits for a in (s.take(slice(None)), s.labels.astype(np.int64))))
-    ours = [sys.executable, "-m", "convloom", "train", "lenet", "--data", mnist, "--device=cuda"]
+    ours = [*CONVLOOM, "train", "lenet", "--data", mnist, "--device=cuda"]
     ours += [f"--epochs={EPOCHS}", f"--batch-size={BATCH}", f"--lr={RATE}", "--optimizer=adam"]
-    ours += [f"--out={scratch / 'run'}", "--overwrite", "--json"]
+    ours += [f"--out={scratch}", "--overwrite"]
     commands = {"convloom": ours}
     for script in SCRIPTS:
         commands[script] = [sys.executable, __file__, str(arrays), "--script", script]
@@ -103,8 +97,8 @@ def compare(mnist: str, repeats: int, scratch: Path) -> None:
     print(f"{'':42}{'process':>9}{'10 epochs':>11}{'an epoch':>10}{'accuracy':>10}")
     results = {}
     for name, command in commands.items():
-        timed(command)
-        results[name] = np.median([timed(command) for _ in range(repeats)], axis=0)
+        timed(command, scratch)
+        results[name] = np.median([timed(command, scratch) for _ in range(repeats)], axis=0)
         process, epochs, epoch, accuracy = results[name]
         print(f"{name:42}{process:8.2f}s{epochs:10.2f}s{epoch:9.3f}s{accuracy:10.2%}", flush=True)
     for kind in "eager", "compile":

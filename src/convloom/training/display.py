@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
 from convloom.report import plain_console
 from convloom.training.course import Course
 from convloom.training.history import Row
@@ -14,7 +16,9 @@ _REDRAW_SECONDS = 0.1
 
 
 class Display:
-    def __init__(self, quiet: bool = False) -> None:
+    def __init__(self, course: Course, quiet: bool) -> None:
+        self._course = course
+        self._bar: Progress | None = None
         self._console = plain_console(quiet=quiet, soft_wrap=True)
         self._drawn_at = 0.0
 
@@ -23,26 +27,22 @@ class Display:
             self._console.print(printable(line))
 
     @contextmanager
-    def running(self, course: Course, step: int) -> Iterator["Display"]:
-        self._course = course
-        self._bar = None
+    def running(self, step: int) -> Iterator[None]:
         if self._console.quiet or not (self._console.is_terminal or self._console.is_jupyter):
-            yield self
+            yield
             return
-        from rich import progress
-
-        self._bar = progress.Progress(
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TextColumn("steps  {task.description} "),
-            progress.TimeRemainingColumn(),
+        self._bar = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("steps  {task.description} "),
+            TimeRemainingColumn(),
             console=self._console,
             auto_refresh=False,  # its thread would compete with the kernels for a core
             transient=True,
         )
-        self._bar.add_task("", total=course.steps, completed=step)
+        self._bar.add_task("", total=self._course.steps, completed=step)
         with self._bar:
-            yield self
+            yield
 
     def advance(self, step: int, loss: float) -> None:
         if self._bar and time.monotonic() - self._drawn_at > _REDRAW_SECONDS:

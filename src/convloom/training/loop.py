@@ -192,7 +192,8 @@ def fit(
         up_to_logits(graph), train, recipe, epochs=epochs, frozen=frozen, threads=threads
     )
     engine = loop.engine(loop.task.initial_state())
-    with Display(quiet).running(loop.course, 0) as display:
+    display = Display(loop.course, quiet)
+    with display.running(0):
         for _ in loop.pauses(engine, History(), display):
             pass
     return graph.with_values(loop.task.values(engine.state()))

@@ -127,7 +127,7 @@ def train(
         digest = graph_digest(start, frozen_constants(start, freeze))
         return Identity(digest, _data_digest(ready.data), loop.course)
 
-    display = Display(quiet or not peers.leads)
+    display = Display(loop.course, quiet or not peers.leads)
     display.say(repr(given), given.split_note, *ready.data.notes, *ready.notes)
     state, history = _run(loop, identity, folder, display, resume)
     trained = replace(ready.model, graph=graph.with_values(loop.task.values(state)))
@@ -169,7 +169,7 @@ def _run(
         engine = loop.engine(state)
 
     saved_at = -math.inf
-    with display.running(course, history.step):
+    with display.running(history.step):
         for _ in loop.pauses(engine, history, display):
             if not (folder and identity):
                 continue
