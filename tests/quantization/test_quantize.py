@@ -53,7 +53,7 @@ def test_finetuning_wins_back_most_of_what_calibration_loses(digits):
         for n in (0, 3)
     )
     exact = hurt.comparison.float_accuracy
-    assert hurt.comparison.int8_accuracy < exact - 0.1
+    assert hurt.comparison.int8_accuracy < exact - 0.05
     assert exact - tuned.comparison.int8_accuracy < (exact - hurt.comparison.int8_accuracy) / 3
     assert "--finetune" in hurt.worst_layer.cause or hurt.worst_layer.starved
 

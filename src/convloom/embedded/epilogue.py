@@ -33,7 +33,7 @@ class Epilogue:
         """`codes` are the cells of one pool window, or one cell where nothing is left to pool."""
         k = self.f.k
         for before, node in pairwise(self.chain):
-            if not isinstance(node.op, MaxPool):
+            if not isinstance(node.op, MaxPool):  # name each stage, to keep the lines short
                 codes = [k.let(code, "code") for code in codes]
             match node.op:
                 case Table():

@@ -3,6 +3,7 @@
 A primitive that C has no operator for is printed as a call to the function of that name.
 """
 
+import re
 import textwrap
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,14 +27,11 @@ TYPES: dict[Element, str] = {
     "index": "int32_t",
 }
 
-# Each operator with its precedence. Shifts rank with comparisons and bracket their operands.
 _TERNARY, _LOGICAL, _COMPARISON, _SUM, _PRODUCT, _UNARY, _ATOM = range(7)
 _OPERATORS = {
     "and": ("&&", _LOGICAL),
     "less": ("<", _COMPARISON),
     "equal": ("==", _COMPARISON),
-    "shl": ("<<", _COMPARISON),
-    "shr": (">>", _COMPARISON),
     "add": ("+", _SUM),
     "sub": ("-", _SUM),
     "mul": ("*", _PRODUCT),
@@ -133,9 +131,8 @@ class Printer:
                 yield from self._block(f"for (int32_t {i} = {first}; {i} < {last}; {i}++)", body)
             case If(condition, body, repeat):
                 self._texts = self._texts.new_child()
-                yield from self._block(
-                    f"{'while' if repeat else 'if'} ({self._text(condition)})", body
-                )
+                keyword = "while" if repeat else "if"
+                yield from self._block(f"{keyword} ({self._text(condition)})", body)
 
     def _block(self, opening: str, body: Sequence[Statement]) -> Iterator[str]:
         yield f"{opening} {{"
@@ -144,9 +141,8 @@ class Printer:
         self._texts = self._texts.parents
 
     def _definition(self, name: Value, text: str) -> str:
-        return (
-            f"{'const ' * (not name.mutable)}{TYPES[name.element]} {self._declared(name)} = {text};"
-        )
+        kind = "const " * (not name.mutable) + TYPES[name.element]
+        return f"{kind} {self._declared(name)} = {text};"
 
     def _assignment(self, variable: Value, value: Value) -> str:
         name = self._texts[variable]
@@ -195,33 +191,32 @@ class Printer:
                 return self._expression(x)
             case "add", (x, y) if y.op == "number" and y.detail < 0:
                 return self._expression(x - -y.detail)
+            case "mul", (x, y) if y.op == "number" and y.detail == 1:
+                return self._expression(x)
             case "mul", (x, y) if y.op == "number":
-                return (
-                    self._expression(x)
-                    if y.detail == 1
-                    else (f"{y.detail} * {self._text(x, _UNARY)}", _PRODUCT)
-                )
+                return f"{y.detail} * {self._text(x, _UNARY)}", _PRODUCT
             case "less", (x, y) if x.op == "number":
                 return f"{self._text(y, _SUM)} >= {x.detail + 1}", _COMPARISON
+            case "shr", (x, y):
+                return f"{self._text(x, _UNARY)} >> {self._text(y, _UNARY)}", _COMPARISON
             case op, (x, y) if op in _OPERATORS:
                 symbol, precedence = _OPERATORS[op]
-                left, right = (
-                    (_UNARY,) * 2 if op in ("shl", "shr") else (precedence, precedence + 1)
-                )
-                return f"{self._text(x, left)} {symbol} {self._text(y, right)}", precedence
+                left, right = self._text(x, precedence), self._text(y, precedence + 1)
+                return f"{left} {symbol} {right}", precedence
         self.called.add(value.op)
         return f"{self.prefix}_{value.op}({', '.join(map(self._text, value.operands))})", _ATOM
 
 
 def _wrapped(line: str, indent: str) -> str:
-    """A long line goes on, further indented, after a space."""
-    if len(indent + line) <= WIDTH:
-        return (indent + line).rstrip()
+    """A long line goes on, further indented, after a comma or else after a plus."""
     depth = indent + " " * (len(line) - len(line.lstrip())) + INDENT * 2
-    kept = line.replace(" * ", "\0*\0").replace(" *", "\0*").replace("const ", "const\0")
-    pieces = textwrap.wrap(
-        kept, WIDTH, initial_indent=indent, subsequent_indent=depth, break_long_words=False
-    )
+    for marks in (",", ",+"):
+        glued = re.sub(f"(?<![{marks}]) ", "\0", line)
+        pieces = textwrap.wrap(
+            glued, WIDTH, initial_indent=indent, subsequent_indent=depth, break_long_words=False
+        )
+        if all(len(piece) <= WIDTH for piece in pieces):
+            break
     return "\n".join(pieces).replace("\0", " ")
 
 

@@ -10,7 +10,7 @@ from convloom.deployment import Deployment, comment_text, render, unique_identif
 from convloom.embedded.arithmetic import HELPERS
 from convloom.embedded.printer import TYPES, WIDTH, Printer, array_literal
 from convloom.embedded.schedule import Schedule, Step
-from convloom.graph import Node, format_shape
+from convloom.graph import Graph, Node, format_shape
 from convloom.graph.ops.integer import IntAdd, IntAverage, IntConv, IntMul, Table, quantization_of
 from convloom.graph.ops.movement import Concat, Pad
 from convloom.graph.ops.pooling import MaxPool
@@ -44,7 +44,7 @@ def kind_of(node: Node) -> str:
             return "depthwise convolution" if depthwise else "convolution"
         case IntConv():
             return "dense"
-        case Table(function=function) as op if function and op.activation:
+        case Table() as op if op.activation:
             return f"{type(op.activation).__name__} table"
     kinds = {IntAverage: "average", MaxPool: "max pool", IntAdd: "add", IntMul: "multiply"}
     return {**kinds, Table: "table", Concat: "join", Pad: "pad"}.get(type(node.op), "reorder")
@@ -102,8 +102,7 @@ class Sources:
                 self._printer.function(f"{self.prefix}_{n}", k) for n, k in products.items()
             ],
             "helpers": self._helpers(),
-            "classifies": len(core.outputs) == 1
-            and 1 < core.outputs[0].type.size == max(core.outputs[0].shape),
+            "classifies": _gives_scores(core),
             "classes": list(map(string_literal, model.classes)),
             "codes_of": quantization_of,
             "shape": format_shape,
@@ -150,6 +149,11 @@ class Sources:
                 definition = self._printer.function(f"{self.prefix}_{name}", k, result=build(k))
                 texts.insert(0, f"{comment(explanation)}\n{definition}".lstrip())
         return texts
+
+
+def _gives_scores(core: Graph) -> bool:
+    first, *others = core.outputs
+    return not others and 1 < first.type.size == max(first.shape)
 
 
 def _short_name(step: Step, number: int) -> str:

@@ -36,10 +36,9 @@ class Source:
         """The number and first channel of each tap that is inside, or of every `run`th."""
         channels, height, width = self.shape
         rows, columns = self.window.planar
+        runs = columns.kernel // run
         for ky, row in self._axis(k, rows, y, height, rows.kernel, "ky", "row"):
-            for kx, column in self._axis(
-                k, columns, x, width, columns.kernel // run, "kx", "column"
-            ):
+            for kx, column in self._axis(k, columns, x, width, runs, "kx", "column"):
                 yield ky * columns.kernel + kx, self.pointer + (row * width + column) * channels
 
     def _axis(
@@ -58,9 +57,8 @@ def named(k: Kernel, index: Index, hint: str) -> Index:
     if not terms or (len(terms) == 1 and terms[0][0].op == "name" and not index.constant):
         return index
     value = index.value
-    return Index.of(
-        k.let(Value(value.op, "index", 1, value.operands, value.detail, index.bounds), hint)
-    )
+    bounded = Value(value.op, "index", 1, value.operands, value.detail, index.bounds)
+    return Index.of(k.let(bounded, hint))
 
 
 def _coordinates(k: Kernel, position: Index, node: Node) -> tuple[Index, Index]:
@@ -83,9 +81,8 @@ def pool(f: Function, node: Node, source: Source, epilogue: Epilogue) -> None:
                 k.assign(total, total + (code - op.source.zero_point))
             else:
                 k.assign(total, maximum(total, code))
-        epilogue.store(
-            [averaged(op, total) if isinstance(op, IntAverage) else total], y * width + x, c
-        )
+        result = averaged(op, total) if isinstance(op, IntAverage) else total
+        epilogue.store([result], y * width + x, c)
 
 
 class Convolution:
@@ -96,11 +93,10 @@ class Convolution:
     ) -> None:
         assert isinstance(node.op, IntConv)
         self.f, self.node, self.op, self.source, self.epilogue = f, node, node.op, source, epilogue
-        pools = [x for x in epilogue.chain if isinstance(x.op, MaxPool | IntAverage)]
-        self.pooled = pools[0] if pools else node
-        self.pool = (
-            self.pooled.op.window if isinstance(self.pooled.op, MaxPool | IntAverage) else Window()
-        )
+        self.pooled, self.pool = node, Window()
+        for later in epilogue.chain:
+            if isinstance(later.op, MaxPool | IntAverage):
+                self.pooled, self.pool = later, later.op.window
         self.depth = source.window.taps * source.shape[0]
         _, bias, shift, divisor = (x.value for x in node.inputs[1:])
         # Taking the zero point out of the loop leaves one term that is known now.

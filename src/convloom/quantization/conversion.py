@@ -183,10 +183,8 @@ class Conversion:
             scheme.with_scale(output.scale * (1 + i * _NUDGE), output.zero_point)
             for i in range(_NUDGES)
         )
-        clear = next(
-            (codes for codes in nudged if is_clear_of_ties(function, given, codes)), output
-        )
-        return tabulated(x, function, clear, node.name)
+        clear = (codes for codes in nudged if is_clear_of_ties(function, given, codes))
+        return tabulated(x, function, next(clear, output), node.name)
 
 
 def _rescaled(x: Node, output: Quantization) -> Node:

@@ -65,7 +65,7 @@ def quantize(
     `finetune` then trains for that many epochs with the roundings in the loop, which needs labels.
     The int8 model is the result's `model`, and is saved if `out` is given.
     """
-    _check_options(model, out, finetune, samples)
+    _check_options(model, data, out, finetune, samples)
     given = load_data(data)
     loaded = load(model, input_shape, mean=mean, std=std, bgr=bgr, data_shape=lambda: given.shape)
     check_quantizable(loaded.graph)
@@ -114,15 +114,18 @@ def quantize(
     )
 
 
-def _check_options(model: ModelLike, out: PathLike | None, finetune: int, samples: int) -> None:
+def _check_options(
+    model: ModelLike, data: DataSource, out: PathLike | None, finetune: int, samples: int
+) -> None:
     if finetune < 0 or samples < 1:
         raise ConvloomError("--finetune must be 0 or more, and --samples at least 1")
     if out is None or not Path(out).exists():
         return
     if Path(out).is_dir():
         raise ConvloomError(f"{out} is a folder; name a file, such as {Path(out, 'int8.onnx')}")
-    if isinstance(model, str | os.PathLike) and Path(out).resolve() == Path(model).resolve():
-        raise ConvloomError(f"{out} is the float model, which would be lost; choose another --out")
+    for what, given in {"float model": model, "data": data}.items():
+        if isinstance(given, str | os.PathLike) and Path(out).resolve() == Path(given).resolve():
+            raise ConvloomError(f"{out} is the {what}, which would be lost; choose another --out")
 
 
 def _classifier(model: Model) -> Classifier | None:
@@ -148,9 +151,8 @@ def _preparation(job: _Job) -> str:
     if job.classifier:
         return "input: " + "; ".join(job.classifier.preparation(job.data))
     step = job.model.normalization
-    return "input: " + "; ".join(
-        (*job.data.notes, f"the model computes {step}" if step else "raw values")
-    )
+    last = f"the model computes {step}" if step else "raw values"
+    return "input: " + "; ".join((*job.data.notes, last))
 
 
 def _calibration_note(ready: Calibrated, samples: int) -> str:

@@ -9,7 +9,7 @@ from convloom.graph import Array, Graph, reference
 from convloom.native.compiled import Compiled
 
 _BATCH_CELLS = 1 << 23
-_WORTH_COMPILING = 5e9  # about as many MACs as NumPy does while a net is being compiled
+_MACS_PER_COMPILED_NODE = 3e8  # about what NumPy gets through while one node is being compiled
 _MACS_PER_CELL = 40  # what writing one cell costs NumPy
 
 
@@ -29,7 +29,8 @@ class Batched:
         self.size = max(1, _BATCH_CELLS // _cells(graph))
         self._dtype = graph.inputs[0].type.dtype
         self._run: Callable[[Array], tuple[Array, ...]] = partial(reference.evaluate, graph)
-        if samples * work(graph) > _WORTH_COMPILING:
+        nodes = sum(node.type.batched for node in graph.nodes)
+        if samples * work(graph) > nodes * _MACS_PER_COMPILED_NODE:
             self._run = Compiled(graph, threads).outputs
 
     def __call__(self, batch: Array) -> tuple[Array, ...]:
