@@ -11,6 +11,7 @@ from convloom.layers import Layer, Layers, fixed, weighted, wiring
 from convloom.layers.builder import MAX_DEPTH
 
 MAX_CHARACTERS = 200_000
+_LARGEST = 10**18
 EXAMPLE = '"conv(6, 5), relu(), max_pool(2), flatten(), dense(10)"'
 
 LAYERS: dict[str, Callable[..., Layer]] = {
@@ -65,9 +66,12 @@ class _Reader:
         if depth > MAX_DEPTH:
             raise ConvloomError(f"a layer list may be nested at most {MAX_DEPTH} deep")
         match node:
+            case ast.Constant(value=int() as value) if value > _LARGEST:
+                raise ConvloomError(f"{self._quote(node)} is out of range")
             case ast.Constant(value=int() | float() | str() | None as value):
                 return value
-            case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as value)):
+            case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as value) as operand):
+                self._value(operand, depth)  # checks its range
                 return -value
             case ast.List(items) | ast.Tuple(items):
                 return [self._value(item, depth + 1) for item in items]
@@ -98,7 +102,7 @@ class _Reader:
                 f"cannot read {self._quote(node)}; to stack layers, use repeat(3, ...)"
             )
         divides = isinstance(node.op, ast.Div)
-        if max(abs(left), abs(right)) > 1e18 or (divides and not right):
+        if max(abs(left), abs(right)) > _LARGEST or (divides and not right):
             raise ConvloomError(f"{self._quote(node)} is out of range")
         return left / right if divides else left * right
 

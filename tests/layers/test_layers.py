@@ -85,6 +85,7 @@ def test_a_closing_global_pool_gives_class_scores():
         ([cl.recall("stem")], "no earlier layer is named 'stem'; the latest are input"),
         ([cl.conv(1, 3, weights=[[1, 2], [3, 4]])], "give 1x1x3x3"),
         ([cl.dropout(1)], "under 1"),
+        ([cl.repeat(900, cl.upsample(2))], "make the net smaller"),
         ([cl.repeat(10**9, cl.repeat(10**9))], "at most 50,000 layers"),
     ],
 )

@@ -43,6 +43,7 @@ def test_every_layer_has_the_same_name_in_python():
         ("conv(6, 5, padding=-1)", "padding must be a whole number from 0 up"),
         ("conv(1, 2, weights=[[1, 2], [3]])", "rows of equal length"),
         ("leaky_relu(1e999)", "finite"),
+        ("leaky_relu(-0x" + "f" * 6000 + ")", "out of range"),
         ("dense(10000000000)", "at most 2,147,483,647"),
         ("[relu()] * 3", "use repeat"),
         ("relu(), 5", "5 is not a layer"),

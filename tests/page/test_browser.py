@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import convloom as cl
+from convloom.deployment import integer_core
 from convloom.explaining import examine
 from convloom.graph.reference import trace
+from convloom.hardware.stream import plan_stream
 from convloom.passes.initialise import seeded
 from convloom.presets import build_preset
 from convloom.quantization import quantize_graph
@@ -57,11 +59,10 @@ def check_arithmetic(tab, graph, x, **tolerance):
     worked = 0
     for (node, value), shown in zip(tensors, tab.evaluate(EVERY_LAYER), strict=True):
         unit = tuple(map(int, re.findall(r"\d+", shown["unit"])))
-        expected = (
-            value.reshape(-1)[unit]
-            if len(unit) == 1
-            else value.reshape(*value.shape[:1], *value.shape[1 - len(unit) :])[unit]
-        )
+        cells = value.reshape(-1) if len(unit) == 1 else value  # a map of one cell is a vector
+        if len(unit) == 2:  # and one of a single row is a curve
+            cells = value.reshape(len(value), -1)
+        expected = cells[unit]
         assert number(shown["result"]) == pytest.approx(expected, **tolerance), node
         worked += shown["grids"] > 0
     assert worked == sum(hasattr(node.op, "window") for node, _ in tensors)
@@ -184,11 +185,27 @@ def test_unknown_ops_and_broken_nets_have_pages(visit, shared):
         assert "does not fit" in tab.inner_text(".fault")
 
 
+def test_an_int8_model_has_its_errors_and_its_hardware_plan(visit, tmp_path):
+    path = tmp_path / "int8.onnx"
+    net = seeded(build_preset("lenet"))
+    quantized = cl.quantize(net, random_inputs(net, 16), out=path, quiet=True)
+    tab = visit(cl.explain(path).html())
+    errors = tab.locator("#error tbody tr").all_inner_texts()
+    assert [row.split()[:2] for row in errors] == [
+        [layer.name, f"{layer.own_db:.1f}"] for layer in quantized.layers
+    ]
+    plan = plan_stream(integer_core(quantized.model.graph))
+    assert f"every {plan.cycles:,} cycles" in tab.inner_text("#hardware")
+    assert tab.locator("#hardware tbody tr").count() == len(plan.layers)
+
+
 def test_resnet18_takes_under_10_megabytes(visit):
     noise = np.random.default_rng(0).integers(0, 256, (10, 3, 224, 224), np.uint8)
     html = cl.explain("resnet18", data=noise).html()
     assert len(html.encode()) < 10_000_000
     tab = visit(html)
     assert tab.locator("[name=sample]").count() >= 3
+    tab.check("[name=filter][value='63']")
+    assert "has room for only" in tab.inner_text("#arithmetic")
     choose(tab, "conv2")
     assert "more" in tab.inner_text("#arithmetic")

@@ -21,8 +21,8 @@ from convloom.graph.ops.standardize import Standardize
 from convloom.graph.ops.transposed import ConvTranspose
 from convloom.graph.ops.unknown import Unknown
 
-_LONGEST_TABLE = 1 << 16
-_FARTHEST = 2.0**50
+_LONGEST_TABLE = 1 << 16  # units further on follow from the jump
+_FARTHEST = 2.0**50  # past this, floats no longer count cells exactly
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,11 +112,8 @@ def _followed(node: Node, known: dict[Node, _Reaches | None]) -> _Reaches | None
         for key, reach in reaches.items():
             reach = _through(node, source.shape, reach)
             joined[key] = _union(joined[key], reach, node.shape) if key in joined else reach
-    return (
-        joined
-        if all(reach.size < _FARTHEST > abs(reach.jump) for reach in joined.values())
-        else None
-    )
+    farthest = max((max(reach.size, abs(reach.jump)) for reach in joined.values()), default=0)
+    return joined if farthest < _FARTHEST else None
 
 
 def _through(node: Node, before: Shape, reach: Reach) -> Reach:

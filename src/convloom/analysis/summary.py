@@ -16,6 +16,7 @@ from convloom.analysis.operations import (
     stated_window,
 )
 from convloom.analysis.unread import unread_cells
+from convloom.errors import ConvloomError
 from convloom.graph import Constant, Graph, Node, Shape, format_shape, in_order
 from convloom.graph.ops.integer import IntConv
 from convloom.graph.ops.transposed import ConvTranspose
@@ -95,7 +96,7 @@ class LayerFacts:
 
     @property
     def receptive_field(self) -> Shape | None:
-        return self.local_field and tuple(reach.size for reach in self.local_field)
+        return tuple(reach.size for reach in self.local_field) if self.local_field else None
 
     @property
     def sight(self) -> tuple[str, str, str]:
@@ -211,6 +212,8 @@ class Analysis:
 
 
 def analyse(graph: Graph) -> Analysis:
+    if not graph.inputs:
+        raise ConvloomError("the model has no input, so there is no sample to explain it for")
     names = _unique_names(graph)
     fields, unread = dict(receptive_fields(graph)), dict(unread_cells(graph))
     owners: dict[Node, str] = {}

@@ -7,7 +7,7 @@ import numpy as np
 from convloom.analysis.operations import window_of
 from convloom.graph import Array, Graph, Node, Slide, format_shape
 
-_MOST_CELLS = 1 << 24
+_MOST_READS = 1 << 26  # along one axis; past this, the check would cost more than all the rest
 
 
 def unread_cells(graph: Graph) -> Iterator[tuple[Node, str]]:
@@ -16,7 +16,8 @@ def unread_cells(graph: Graph) -> Iterator[tuple[Node, str]]:
         windows = [window for user in users if (window := window_of(user))]
         if not x.type.batched or not users or len(windows) < len(users) or x in graph.outputs:
             continue
-        if max(max(window.padded_shape(x.shape[1:])) for window in windows) > _MOST_CELLS:
+        axes = (pair for window in windows for pair in zip(window.slides, x.shape[1:], strict=True))
+        if any(slide.padded(size) * slide.kernel > _MOST_READS for slide, size in axes):
             continue
         losses = []
         for axis, noun in enumerate(("row", "column") if x.type.rank == 3 else ("cell",)):
@@ -31,13 +32,9 @@ def unread_cells(graph: Graph) -> Iterator[tuple[Node, str]]:
 
 def _read(slide: Slide, size: int) -> Array:
     read = np.zeros(slide.padded(size), bool)
-    positions = slide.output_size(size)
-    # The cells form a grid of positions by taps; loop over its shorter side.
-    (few, step), (many, stride) = sorted(
-        [(slide.kernel, slide.dilation), (positions, slide.stride)]
-    )
-    for start in range(0, few * step, step):
-        read[start : start + (many - 1) * stride + 1 : stride] = True
+    reach = (slide.output_size(size) - 1) * slide.stride + 1
+    for start in range(0, slide.span, slide.dilation):
+        read[start : start + reach : slide.stride] = True
     return read[slide.before : slide.before + size]
 
 

@@ -13,7 +13,7 @@ from convloom.passes.layout import is_channels_last
 from convloom.wording import called, product
 
 _LONGEST_TRAIL = 9
-_LARGEST_SIDE = 1 << 20
+_MOST_GROWTH = 256
 
 
 def ancestors(x: Node) -> list[Node]:
@@ -81,9 +81,14 @@ def fitting_input(
         except ShapeError:
             return False
 
-    least = bisect.bisect_left(range(_LARGEST_SIDE), True, 1, key=lambda side: holds(enough, side))
+    ample = sides[0]
+    while not holds(enough, ample):
+        ample *= 2
+        if ample > _MOST_GROWTH * sides[0]:
+            return None
+    least = bisect.bisect_left(range(ample), True, 1, key=lambda side: holds(enough, side))
     if exact is None:
-        return scaled(least) if holds(enough, least) else None
+        return scaled(least)
     rounded_up = (-(-least // step) * step for step in (32, 16, 8, 4, 2, 1))
     return next((scaled(side) for side in rounded_up if holds(exact, side)), None)
 

@@ -24,6 +24,7 @@ from convloom.graph.ops.reduction import Reduce
 
 MAX_LAYERS = 50_000
 MAX_DEPTH = 50
+MAX_CELLS = 10**19
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,12 +114,16 @@ class Builder:
             raise ConvloomError(f"two layers are named {site.name}; give one of them another name")
         self._names.add(site.name)
         try:
-            self.results[site.name] = layer.apply(site, x)
+            result = self.results[site.name] = layer.apply(site, x)
         except BrokenNetError:
             raise
         except ShapeError as error:
             raise BrokenNetError(site.name, (x,), *str(error).split("; ", 1)) from None
-        return self.results[site.name]
+        if result.type.size > MAX_CELLS:
+            raise ConvloomError(
+                f"{site.name} gives over {MAX_CELLS:,} values; make the net smaller"
+            )
+        return result
 
     def _numbered(self, stem: str) -> str:
         self._numbers[stem] += 1

@@ -1,7 +1,8 @@
 """Check the settings that users give to layers, and spread them over the spatial axes."""
 
+import math
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ Sizes = int | Sequence[int]
 Padding = Literal["valid", "same"] | int | Sequence[int] | Sequence[tuple[int, int]]
 
 MAX_SIZE = 2**31 - 1
+MAX_REPEATED = 100_000_000
 
 
 def whole(setting: str, value: object, least: int = 1) -> int:
@@ -25,9 +27,9 @@ def whole(setting: str, value: object, least: int = 1) -> int:
 
 
 def number(setting: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e38:
-        raise ConvloomError(f"{setting} must be a finite number, not {value!r:.40}")
-    return float(value)
+    if isinstance(value, int | float | np.floating) and -1e38 < value < 1e38:
+        return float(value)
+    raise ConvloomError(f"{setting} must be a finite number, not {value!r:.40}")
 
 
 def sizes(setting: str, value: object, least: int = 1) -> Shape:
@@ -54,8 +56,8 @@ def repeated(setting: str, values: Array, shape: Shape) -> Array:
             f"{setting} of shape {format_shape(values.shape)} do not fit; "
             f"give {format_shape(shape)} (outputs first), or only its last axes"
         )
-    if np.prod(shape, dtype=float) > MAX_SIZE:
-        raise ShapeError(f"{format_shape(shape)} {setting} are too many to store")
+    if math.prod(shape) > max(values.size, MAX_REPEATED):
+        raise ShapeError(f"{format_shape(shape)} {setting} are too many to fill by repeating")
     return np.array(np.broadcast_to(values, shape))
 
 

@@ -4,7 +4,7 @@ from numpy.typing import ArrayLike
 
 from convloom.diagnosis import checked
 from convloom.errors import ConvloomError
-from convloom.graph import Node, Shape
+from convloom.graph import Array, Node, Shape
 from convloom.graph.ops.convolution import Conv, PadMode
 from convloom.graph.ops.normalization import BatchNorm
 from convloom.layers.builder import Layer, Site
@@ -17,10 +17,11 @@ class _Weights:
     def __init__(self, weights: ArrayLike | None, bias: bool | ArrayLike) -> None:
         self._weights = None if weights is None else numbers("weights", weights)
         self._has_bias = bias is not False and bias is not None
+        self._bias: Array | None = None
         if self._has_bias and bias is not True:
             self._bias = numbers("biases", bias)
-        else:  # a filter set by hand is complete without training
-            self._bias = None if weights is None else numbers("biases", 0)
+        elif weights is not None:  # a filter set by hand is complete without training
+            self._bias = numbers("biases", 0)
 
     def stored(self, site: Site, shape: Shape) -> list[Node]:
         weights = None if self._weights is None else repeated("weights", self._weights, shape)

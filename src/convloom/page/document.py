@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -27,24 +26,21 @@ from convloom.passes.initialise import seeded
 from convloom.wording import byte_size, called, percent
 
 _SIGNATURE = b'<meta name="generator" content="convloom">'
+_STYLES = ("page.css", "inspector.css")
 _SCRIPTS = ("values.js", "plots.js", "arithmetic.js", "inspector.js", "main.js")
 
 
 def render(
     model: Model, analysis: Analysis, data: Dataset | None, fault: BrokenNetError | None
 ) -> str:
-    notes: list[str] = []
-    samples: list[dict[str, Any]] = []
-    if data is not None:
-        data = fit(data, model)
-        if not model.graph.has_values:
-            notes.append("This net is untrained, so its filters are random.")
-            model = replace(model, graph=seeded(model.graph, inputs=[data.test.take(slice(1))]))
-            analysis = analyse(model.graph)
+    notes = []
+    data = None if data is None else fit(data, model)
+    if data is not None and not model.graph.has_values:
+        notes.append("This net is untrained, so its filters are random.")
+        model = replace(model, graph=seeded(model.graph, inputs=[data.test.take(slice(1))]))
+        analysis = analyse(model.graph)
     views = plan_views(analysis)
-    if data is not None:
-        samples, remarks = run_samples(model, data, views)
-        notes += remarks
+    samples, remarks = ([], []) if data is None else run_samples(model, data, views)
 
     sections = []
     if is_quantized(model.graph) and not fault:
@@ -52,35 +48,23 @@ def render(
 
         sections = int8_sections(model)
 
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "bytes": byte_size,
-        "called": called,
-        "count": "{:,}".format,
-        "family": _family,
-        "output": shape_text,
-        "percent": percent,
-        "shape": format_shape,
-    }
     net = {
         "tensors": describe_tensors(analysis, views),
         "overview": overview_rows(views, model.graph.outputs),
         "samples": samples,
     }
-    return environment.from_string(_asset("page.html")).render(
+    return _template().render(
         model=model,
         analysis=analysis,
         fault=fault,
-        notes=notes,
+        notes=notes + remarks,
         sections=sections,
-        data_name=data and Path(data.name).name,  # a page is passed around, and a path is private
-        preparation=data.notes if data else (),
+        # A page gets passed around, and the path to the data is private.
+        data_notes=data and (Path(data.name).name, *data.notes),
         diagram=draw(list(views)),
         row_height=ROW_HEIGHT,
         net=net,
-        style=_asset("page.css"),
+        style="\n".join(map(_asset, _STYLES)),
         script="\n".join(map(_asset, _SCRIPTS)),
     )
 
@@ -105,6 +89,22 @@ def framed(page: str) -> str:
         '<iframe title="The net, explained" sandbox="allow-scripts" '
         f'style="width: 100%; height: 860px; border: 0" srcdoc="{html.escape(page)}"></iframe>'
     )
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "bytes": byte_size,
+        "called": called,
+        "count": "{:,}".format,
+        "family": _family,
+        "output": shape_text,
+        "percent": percent,
+        "shape": format_shape,
+    }
+    return environment.from_string(_asset("page.html"))
 
 
 def _asset(name: str) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from convloom.deployment import integer_core
 from convloom.errors import ConvloomError
 from convloom.hardware.stream import plan_stream
-from convloom.model import Model
-from convloom.wording import byte_size
+from convloom.model import LayerLoss, Model
+from convloom.quantization.diagnosis import EXACT_DECIBELS
+from convloom.wording import byte_size, called
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,28 @@ class Section:
 
 
 def int8_sections(model: Model) -> list[Section]:
-    return [_hardware(model)]
+    return [_errors(model.losses), _hardware(model)]
+
+
+def _errors(losses: Sequence[LayerLoss]) -> Section:
+    title = "Error per layer"
+    if not losses:
+        return Section(
+            "error", title, "This model has no record of it; convloom quantize makes one."
+        )
+    worst = min(losses, key=lambda loss: loss.snr_db)
+    rows = [_error_row(loss, worst) for loss in losses]
+    summary = "What each layer adds to exact inputs, as measured when the model was quantised."
+    if worst.snr_db < EXACT_DECIBELS:
+        summary += f" Most comes from {called(worst.name)}: {worst.note}."
+    return Section("error", title, summary, ("Layer", "Signal to noise", "Relative error"), rows)
+
+
+def _error_row(loss: LayerLoss, worst: LayerLoss) -> Row:
+    if not loss.snr_db < EXACT_DECIBELS:
+        return Row((loss.name, "exact", ""), 0)
+    error, largest = (10 ** (-max(each.snr_db, -EXACT_DECIBELS) / 20) for each in (loss, worst))
+    return Row((loss.name, f"{loss.snr_db:.1f} dB", f"{error:.2%}"), error / largest)
 
 
 def _hardware(model: Model) -> Section:

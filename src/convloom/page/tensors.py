@@ -59,13 +59,14 @@ def overview_rows(views: dict[Node, View], outputs: tuple[Node, ...]) -> list[in
     """A few tensors that tell the net's story: the input, each new size, and the last output."""
     nodes = list(views)
     last = nodes.index(outputs[-1]) if outputs[-1] in views else len(nodes) - 1
-    between = {row: views[nodes[row]] for row in range(last - 1, -1, -1)}
-    firsts = {(view.channels, view.height, view.width): row for row, view in between.items()}
-    if len(firsts) >= _MOST_STAGES:
-        firsts = {(0, view.height, view.width): row for row, view in between.items()}
-    rows = [
-        row for row in sorted(firsts.values()) if not row or nodes[row].shape != nodes[last].shape
-    ]
+    shape = nodes[last].shape
+    earlier = {
+        row: views[nodes[row]] for row in range(last) if not row or nodes[row].shape != shape
+    }
+    backwards = list(reversed(earlier.items()))  # so that each size keeps its first row
+    rows = sorted({(v.channels, v.height, v.width): row for row, v in backwards}.values())
+    if len(rows) >= _MOST_STAGES:
+        rows = sorted({(v.height, v.width): row for row, v in backwards}.values())
     return [*rows[:: math.ceil(len(rows) / _MOST_STAGES) or 1], last]
 
 
@@ -115,7 +116,7 @@ def _filters(node: Node, views: dict[Node, View], room: int) -> dict[str, Any] |
         return None
     x, weight, *vectors = node.inputs
     taps = node.op.window.taps
-    count, depth = views[node].shown, min(weight.shape[1], views[x].shown)
+    count, depth = node.shape[0], min(weight.shape[1], views[x].shown)
     depth = min(depth, max(room // (taps * min(count, _FEWEST_FILTERS)), 1))
     count = min(count, room // (taps * depth))
     if not count:

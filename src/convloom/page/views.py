@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from convloom.analysis import Analysis
 from convloom.analysis.fields import Field
-from convloom.graph import Array, Node
+from convloom.analysis.operations import window_of
+from convloom.graph import Array, Node, Shape
 
 # A sample is cut down to about this many values, so that several fit in one page.
 _VALUES_PER_SAMPLE = 1_100_000
@@ -48,7 +49,12 @@ def plan_views(analysis: Analysis) -> dict[Node, View]:
     graph = analysis.graph
     fields = {x: analysis.fields[x] for x in graph.inputs}
     fields |= {layer.node: layer.local_field for layer in analysis.layers}
-    whole = {node: _view(node, field) for node, field in fields.items()}
+    # A window's arithmetic is shown on the axes that it slides along.
+    slid = {x for node in graph.nodes if window_of(node) for x in (node, node.inputs[0])}
+    whole = {
+        node: _view(node.shape, _last_axes(node) if node in slid else _plane_axes(node, field))
+        for node, field in fields.items()
+    }
     ends = {*graph.inputs, *(y for y in graph.outputs if y in whole and whole[y].cells == 1)}
 
     def cut(quota: int) -> dict[Node, View]:
@@ -71,14 +77,20 @@ def _share(view: View, quota: int) -> int:
     return min(view.channels, max(quota, quota * _SMALL_MAP // view.cells))
 
 
-def _view(node: Node, field: Field | None) -> View:
-    shape = node.shape
-    plane = tuple(range(1, len(shape))[-2:])
-    spatial = tuple(sorted({reach.axis for reach in field or () if reach.axis is not None}))
-    if spatial and (0 in spatial or len(shape) > 3):  # channels last, or split into several axes
-        plane = spatial[-2:]
-    elif len(shape) == 2 and not spatial and shape[0] > shape[1] > 1:  # a list, such as of boxes
-        plane = (0,)
+def _last_axes(node: Node) -> tuple[int, ...]:
+    return tuple(range(1, node.type.rank)[-2:])
+
+
+def _plane_axes(node: Node, field: Field | None) -> tuple[int, ...]:
+    """The axes that follow the input's, wherever they have gone; or else a list's long one."""
+    spatial = sorted({reach.axis for reach in field or () if reach.axis is not None})
+    if spatial and (0 in spatial or node.type.rank > 3):
+        return tuple(spatial[-2:])
+    is_list = node.type.rank == 2 and not spatial and node.shape[0] > node.shape[1] > 1
+    return (0,) if is_list else _last_axes(node)
+
+
+def _view(shape: Shape, plane: tuple[int, ...]) -> View:
     others = tuple(axis for axis in range(len(shape)) if axis not in plane)
     height, width = (1, 1, *(shape[axis] for axis in plane))[-2:]
     channels = math.prod(shape[axis] for axis in others)

@@ -17,13 +17,19 @@ function patchOf(tensor, source, values, unit, channel) {
   });
 }
 
+/** At most five characters for most numbers, so that a grid stays small. */
+function cellText(value, largest) {
+  const text = value && largest < 0.1 ? value.toFixed(3).replace("-", "−") : formatted(value, 2);
+  return text.replace(/^(−?)0\./, "$1.");
+}
+
 function numberGrid(caption, columns, cells) {
   const largest = largestMagnitude(cells.map(({ value }) => value ?? 0));
   const isNumbered = Math.max(columns, cells.length / columns) <= WIDEST_NUMBERED_GRID;
   const grid = element("div", isNumbered ? "numbers" : "numbers bare");
   grid.style.setProperty("--columns", columns);
   for (const { value, isPadding, isChosen } of cells) {
-    const text = value === null ? "·" : formatted(value, 2).replace(/^(−?)0\./, "$1.");
+    const text = value === null ? "·" : cellText(value, largest);
     const cell = element("span", "", isNumbered ? text : "");
     cell.classList.toggle("padding", Boolean(isPadding));
     cell.classList.toggle("chosen", Boolean(isChosen));
@@ -57,7 +63,7 @@ function pooling(tensor, source, values, unit) {
   const inside = patch.filter(({ isPadding }) => !isPadding);
   const grid = () => numberGrid(`channel ${unit.channel} of ${source.name}`, columns.kernel, patch);
   if (kind === "max") {
-    const winner = inside.reduce((best, cell) => (cell.value > best.value ? cell : best), inside[0]);
+    const [winner] = inside.toSorted((a, b) => b.value - a.value);
     if (!winner) return null;
     winner.isChosen = true;
     return [grid(), sign("→"), term(winner.value, "the largest", "result")];
@@ -145,6 +151,9 @@ function cellByCell(tensor, values, unit, output) {
 function arithmeticOf(index, values, unit) {
   const tensor = net.tensors[index];
   if (!values?.[index]) return [];
+  if (unit.channel >= tensor.shown) {
+    return [element("small", "", `The page has room for only ${tensor.shown} of these maps.`)];
+  }
   const output = valueAt(tensor, values[index], unit);
   const [source, read] = [net.tensors[tensor.sources[0]], values[tensor.sources[0]]];
   let parts = cellByCell(tensor, values, unit, output);

@@ -50,9 +50,10 @@ function showFilters() {
   const tensor = layerTensor();
   find("#filters").hidden = !tensor.filters;
   if (!tensor.filters) return;
-  const count = Math.min(tensor.filters.count, MOST_TILES);
   const { rows, columns } = tensor.window;
-  const isSlice = rows.kernel * columns.kernel > 1 && !showsColourFilters(tensor);
+  const hasExtent = rows.kernel * columns.kernel > 1;
+  const count = Math.min(tensor.filters.count, hasExtent ? MOST_TILES : MOST_TILES / 3);
+  const isSlice = hasExtent && !showsColourFilters(tensor);
   const isOneOfMany = isSlice && channelsRead(tensor, 0).count > 1;
   const remark = isOneOfMany ? `, on their input channel ${unit.slot}` : "";
   const tiles = range(count).map((filter) =>
@@ -101,7 +102,7 @@ function showUnit() {
     const channel = channelsRead(tensor, unit.channel).first + unit.slot;
     const slides = tensor.window?.slides && !isVector(source);
     const box = slides ? windowBox(tensor.window, unit) : cellBox(source, channel);
-    mark(find("#read .plot"), source, box);
+    mark(find("#read .plot"), source, isVector(source) && channel >= source.shown ? null : box);
   }
 
   mark(find("#made .plot"), tensor, cellBox(tensor, unit.channel));

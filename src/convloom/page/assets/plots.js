@@ -126,11 +126,22 @@ function filterPlot(tensor, filter, slot) {
   const largest = largestMagnitude(slots.map((kernel) => largestMagnitude(kernel)));
   if (rows.kernel * columns.kernel === 1) {
     const weights = slots.map(([weight]) => weight);
-    return plotOf(grid, chart(weights, 0, largestMagnitude(weights), true));
+    const picture = pictureUnder(tensor);
+    if (!picture) return plotOf(grid, chart(weights, 0, largest, true));
+    return plotOf(gridOf(picture), heatMap(weights, picture.width, picture.height, 0, largest));
   }
   if (showsColourFilters(tensor)) return plotOf(grid, photograph(slots, grid.columns, grid.rows));
   if (rows.kernel === 1) return plotOf(grid, chart(slots[slot], 0, largest, true));
   return plotOf(grid, heatMap(slots[slot], grid.columns, grid.rows, 0, largest));
+}
+
+/** The one map that a dense layer reads, flattened. Its weights are then templates for it. */
+function pictureUnder(tensor) {
+  const source = net.tensors[tensor.sources[0]];
+  const map = source.op === "flatten" ? net.tensors[source.sources[0]] : null;
+  return map?.height > 1 && map.height * map.width === tensor.filters.depth && map.channels === 1
+    ? map
+    : null;
 }
 
 /** Whether the layer's filters lie on a colour picture, and so are colour pictures themselves. */
