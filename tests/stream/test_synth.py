@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import convloom as cl
 from convloom.cli.app import app
 from convloom.errors import ConvloomError
+from convloom.hardware import synthesis
 from convloom.hardware.parts import find_part, ram_blocks
 from convloom.hardware.synthesis import Synthesis
 from tests.stream.designs import Design, net, quantised
@@ -80,3 +81,14 @@ def test_missing_tools_get_install_advice(tiny, monkeypatch):
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
     with pytest.raises(ConvloomError, match=r'yosys is not installed.*pip install "\.\[fpga\]"'):
         cl.synth(tiny.folder, "xc7z020")
+
+
+@pytest.mark.parametrize(
+    ("clocks", "best"),
+    [([104], (104, 1)), ([70], (70, 1)), ([95, 101], (101, 2)), ([93, 98, 80], (98, 2))],
+)
+def test_only_a_near_miss_is_placed_again_and_the_best_is_kept(monkeypatch, tmp_path, clocks, best):
+    pending = list(clocks)
+    monkeypatch.setattr(synthesis, "_route", lambda *_: pending.pop(0))
+    assert synthesis._best_clock(find_part("ecp5-85k"), tmp_path, 1) == best
+    assert not pending

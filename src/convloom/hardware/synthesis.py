@@ -24,7 +24,8 @@ from convloom.tools import find_tool, run_tool
 TARGET_MHZ = 100
 _ADVICE = 'in a clone of convloom, run: pip install ".[fpga]"'
 _ECP5_PACKAGE, _ECP5_PINS = "CABGA381", 197
-_TIMING_WEIGHT = 30  # at nextpnr's 10, registers stray from the DSPs and RAMs that they serve
+# A placement that misses the target by little is tried again, as seeds differ by about that much.
+_NEAR_MISS, _PLACEMENTS = 0.9, 3
 
 _FLOWS = {
     "xc7": ["synth_xilinx -family xc7 -flatten -noiopad", "write_verilog -noattr netlist.v"],
@@ -55,6 +56,7 @@ class Synthesis(Report):
     dsps: int
     brams: float
     fmax_mhz: float | None = None
+    seed: int | None = None
 
     @staticmethod
     def of(part: Part, cells: Mapping[str, int]) -> "Synthesis":
@@ -85,7 +87,10 @@ class Synthesis(Report):
             )
         if self.fmax_mhz is None:
             return "Yosys gives 7-series counts but no timing: for the clock, run Vivado."
-        return f"Placed and routed by nextpnr at the slowest speed grade: {self.fmax_mhz:.1f} MHz."
+        return (
+            f"Placed and routed by nextpnr at the slowest speed grade, from seed {self.seed}: "
+            f"{self.fmax_mhz:.1f} MHz."
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "part": self.part.name, "fits": self.fits, "note": self.verdict}
@@ -115,7 +120,8 @@ def synth(folder: PathLike, part: str, *, seed: int = 1, keep: PathLike | None =
         if device.family == "ecp5" and result.fits:
             if statistics["num_port_bits"] > _ECP5_PINS:
                 _keep_buses_inside(work / "netlist.json", top_module(exported))
-            return replace(result, fmax_mhz=_route(device, work, seed))
+            fmax, best_seed = _best_clock(device, work, seed)
+            return replace(result, fmax_mhz=fmax, seed=best_seed)
         return result
 
 
@@ -180,14 +186,27 @@ def _keep_buses_inside(file: Path, top: str) -> None:
     file.write_text(json.dumps(netlist), encoding="utf-8")
 
 
+def _best_clock(part: Part, work: Path, first_seed: int) -> tuple[float, int]:
+    """The clock in MHz, and the seed that gave it."""
+    clocks = {}
+    for seed in range(first_seed, first_seed + _PLACEMENTS):
+        clocks[seed] = _route(part, work, seed)
+        if not _NEAR_MISS * TARGET_MHZ <= max(clocks.values()) < TARGET_MHZ:
+            break
+    best = max(clocks, key=clocks.__getitem__)
+    return clocks[best], best
+
+
 def _route(part: Part, work: Path, seed: int) -> float:
     """Place and route, and return the clock in MHz."""
+    report = f"timing-{seed}.json"
     command = [_nextpnr(), f"--{part.name.removeprefix('ecp5-')}", "--package", _ECP5_PACKAGE]
-    command += ["--json", "netlist.json", "--report", "timing.json", "--log", "nextpnr.log"]
+    command += ["--json", "netlist.json", "--report", report, "--log", f"nextpnr-{seed}.log"]
     command += ["--freq", str(TARGET_MHZ), "--timing-allow-fail", "--seed", str(seed), "--quiet"]
-    command += ["--placer-heap-timingweight", str(_TIMING_WEIGHT)]
+    # The default placer can strand a DSP far from its registers, which cost LeNet 17 MHz.
+    command += ["--placer", "static"]
     run_tool(command, work, f"nextpnr cannot place the design on {part.name}; try a smaller one")
-    clocks = json.loads((work / "timing.json").read_bytes())["fmax"]
+    clocks = json.loads((work / report).read_bytes())["fmax"]
     if not clocks:
         raise ConvloomError("synthesis left no clocked logic; verify the design, or export again")
     return round(float(min(clock["achieved"] for clock in clocks.values())), 1)
