@@ -144,3 +144,9 @@ def test_a_clamped_line_with_a_two_term_slope_becomes_a_ramp(slope, middle):
 
 def test_a_curve_stays_a_table():
     assert find_ramp(np.rint(255 / (1 + np.exp(-(np.arange(256) - 128) / 20)))) is None
+
+
+def test_a_huge_kernel_is_refused_by_layer_but_a_global_pool_is_not():
+    assert plan_stream(core_of(net("conv(1, 1), global_avg_pool()", (1, 40, 40)))).cycles == 1600
+    with pytest.raises(UnsupportedError, match="conv1: its 33x33 window has more than 1,024 cells"):
+        plan_stream(core_of(net("conv(1, 33)", (1, 40, 40))))

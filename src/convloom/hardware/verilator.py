@@ -35,7 +35,7 @@ def build(files: Sequence[Path], top: str, *, optimise: int = 1, flags: Sequence
     verilator = _verilator()
     sources = {file.name: _read(file) for file in files}
     version = run_tool([verilator, "--version"], Path(), "Verilator does not run")
-    cache = cache_folder("verilator") / _digest({"version": version.encode()})
+    cache = cache_folder("verilator").absolute() / _digest({"version": version.encode()})
     program = cache / _digest({**sources, "settings": repr((top, optimise, flags)).encode()})
     if program.is_file():
         return program

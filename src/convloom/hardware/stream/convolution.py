@@ -57,7 +57,7 @@ class Convolution(Stage):
         units, terms, lanes = groups * filters, taps * channels, groups * channels
         if max(units, terms, lanes) > MAX_PARALLEL or units * terms > _MAX_MULTIPLIERS:
             return None
-        fold = Fold(0, 0, lanes, taps, groups, filters, multipliers=units * terms)
+        fold = Fold(cycles=0, luts=0, lanes=lanes, taps=taps, groups=groups, filters=filters)
         slices, passes, steps = self._loops(fold)
         # The units' sums must have left by the time that the next are ready.
         widths = lane_counts(math.gcd(units, groups * self.weight.shape[1]))
@@ -70,6 +70,7 @@ class Convolution(Stage):
             cycles=self.scan.cycles(lanes, slices * passes * steps),
             luts=self.scan.luts(lanes, taps) + adders + out_lanes * RESCALER_LUTS,
             out_lanes=out_lanes,
+            multipliers=units * terms,
         )
 
     def _loops(self, fold: Fold) -> tuple[int, int, int]:

@@ -58,7 +58,6 @@ def export_stream(
     top = f"{identifier(deployment.model.name, 'net')}_top"
     pipeline, core = plan.pipeline, plan.pipeline.core
     files = {f"weights/{n}": text for layer in plan.layers for n, text in layer.block.files.items()}
-    has_files = bool(files)
 
     shape = (_BENCH_SAMPLES, *core.inputs[0].shape)
     codes = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
@@ -73,7 +72,7 @@ def export_stream(
         "model_name": comment_text(deployment.model.name),
         "top": top,
         "bench": bench_name(top),
-        "has_files": has_files,
+        "has_files": any(layer.block.files for layer in plan.layers),
         "in_bytes": inputs.shape[1],
         "out_bytes": results.shape[1],
         "samples": _BENCH_SAMPLES,

@@ -25,6 +25,7 @@ from convloom.hardware.stream.scan import Scan
 from convloom.hardware.stream.stage import Stage
 
 MAX_VALUES = 1 << 24
+MAX_TAPS = 1024  # a window has a table of their offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +110,14 @@ def _check_size(node: Node) -> None:
         )
 
 
+def _check_taps(node: Node, window: Window) -> None:
+    if window.taps > MAX_TAPS:
+        raise UnsupportedError(
+            f"cannot stream {node.label}: its {format_shape(window.kernel)} window has more than "
+            f"{MAX_TAPS:,} cells; split it into two layers with smaller windows"
+        )
+
+
 def _entry(core: Graph, start: Node) -> View:
     """The input comes in the order that suits the first layer, even past a change of layout."""
     order, cells, node = channels_last(start.shape), _indices(start.shape)[np.newaxis], start
@@ -180,6 +189,7 @@ def _padding_scan(op: Pad, x: Node) -> Scan | None:
 
 
 def _convolution(op: IntConv, node: Node, views: dict[Node, View]) -> View:
+    _check_taps(node, op.window)
     x, weight = node.inputs[0], node.inputs[1].value
     scan = Scan(x.shape, op.window, op.source.zero_point)
     padding = _padding_scan(x.op, x.inputs[0]) if isinstance(x.op, Pad) else None
@@ -197,6 +207,8 @@ def _convolution(op: IntConv, node: Node, views: dict[Node, View]) -> View:
 
 def _pool(node: Node, view: View, scan: Scan) -> View:
     is_global = scan.window.kernel == scan.shape[1:] and not scan.window.is_padded
+    if not is_global:
+        _check_taps(node, scan.window)
     kind = GlobalPool if is_global else Pool
     return View(kind(node, (_by_pixel(node, view, scan.shape),), scan), channels_last(node.shape))
 

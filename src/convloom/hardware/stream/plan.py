@@ -213,13 +213,12 @@ def _built(pipeline: Pipeline, budget: int, part: Part | None) -> Plan:
     period = max(fold.cycles for fold in folds)
     readers = Counter(source for stage in stages for source in stage.sources)
     labels = [s.kind if isinstance(s, Entry | Exit) else s.node.label for s in stages]
+    names = unique_identifiers(labels)
 
     layers = []
     instances: set[str] = set()
     unread: dict[Stage, list[Stream]] = {}
-    for stage, fold, label, name in zip(
-        stages, folds, labels, unique_identifiers(labels), strict=True
-    ):
+    for stage, fold, label, name in zip(stages, folds, labels, names, strict=True):
         block = Block(name, period, instances)
         output = stage.build(block, fold, [unread[source].pop() for source in stage.sources])
         unread[stage] = block.copies(output, readers[stage])

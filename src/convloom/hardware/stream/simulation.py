@@ -51,11 +51,14 @@ def simulate(
         options = [f"+{name}={work / name}" for name in files] + [f"+samples={len(inputs)}"]
         options += ["+stalls"] * stalls + [f"+reset_at={reset_at}"] * (reset_at is not None)
         printed = run_tool([*program, *options], folder, "the simulation stopped; export again")
-        verdicts = [line for line in printed.splitlines() if line.startswith(("PASS", "FAIL"))]
-        if not verdicts or not (work / "outputs").is_file():
-            raise ConvloomError(f"the testbench in {folder / 'tb'} gave no verdict; export again")
-        results, finished = _read_outputs(work / "outputs", expected.shape[1])
-        return Run(results, finished, verdicts[0], _read_trace(work / "trace") if trace else {})
+        verdicts = (line for line in printed.splitlines() if line.startswith(("PASS", "FAIL")))
+        try:
+            results, finished = _read_outputs(work / "outputs", expected.shape[1])
+            traces = _read_trace(work / "trace") if trace else {}
+            return Run(results, finished, next(verdicts), traces)
+        except (FileNotFoundError, StopIteration, ValueError) as error:
+            message = f"the testbench in {folder / 'tb'} left no readable results; export again"
+            raise ConvloomError(message) from error
 
 
 def _read_outputs(file: Path, size: int) -> tuple[Array, Array]:

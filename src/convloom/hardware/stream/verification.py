@@ -37,7 +37,8 @@ def verify_stream(
     results, notes = timed.results[: len(codes)].copy(), []
     if (results == expected).all():
         count = len(codes) if stalls else min(len(codes), _STRESSED)
-        reset_at = (min(count, 2) * 2 - 1) * inputs.shape[1] // 2 + 1
+        size = inputs.shape[1]
+        reset_at = min(count, 2) * size - size // 2  # half way into the second sample, if any
         run = simulate(
             program, folder.path, inputs[:count], expected[:count], stalls=True, reset_at=reset_at
         )
@@ -46,9 +47,10 @@ def verify_stream(
         notes.append(f"{count:,} of them ran again with random stalls, after a reset in mid-frame.")
 
     def probe(sample: int) -> dict[Node, Array]:
-        one = slice(sample, sample + 1)
-        alone = simulate(program, folder.path, inputs[one], expected[one], trace=True)
-        return _layers_seen(pipeline, alone)
+        # Twice, since a layer may still be on rows that no one reads when the first result is out.
+        twice = [sample, sample]
+        traced = simulate(program, folder.path, inputs[twice], expected[twice], trace=True)
+        return _layers_seen(pipeline, traced)
 
     figures = {
         "cycles_per_sample": timed.period,
@@ -100,10 +102,10 @@ def _check_weights(folder: Folder, samples: int) -> None:
 
 
 def _layers_seen(pipeline: Pipeline, run: Run) -> dict[Node, Array]:
-    """A layer whose last rows no one reads may not have finished, and is left out."""
-    sent = {stage: run.traces.get(index, ()) for index, stage in enumerate(pipeline.stages)}
+    """The first sample's tensors, for the layers that sent all of theirs."""
+    sent = {pipeline.stages[i]: x for i, x in run.traces.items() if i < len(pipeline.stages)}
     return {
-        node: pipeline.tensor(node, np.array([sent[view.stage]]))[0]
+        node: pipeline.tensor(node, sent[view.stage][np.newaxis, : node.type.size])[0]
         for node, view in pipeline.views.items()
-        if len(sent.get(view.stage, ())) == node.type.size
+        if len(sent.get(view.stage, ())) >= node.type.size
     }
