@@ -7,7 +7,7 @@ from convloom.errors import ConvloomError, UnsupportedError
 from convloom.graph import Graph, Input, Quantization
 from convloom.graph.node import constant
 from convloom.graph.ops.integer import IntConv, coded
-from convloom.graph.ops.movement import DepthToSpace
+from convloom.graph.ops.movement import DepthToSpace, Take
 from convloom.graph.ops.pooling import MaxPool
 from convloom.graph.window import Window
 from convloom.hardware.systolic import Design, plan_systolic
@@ -104,3 +104,9 @@ def test_sums_of_raw_codes_past_32_bits_are_refused():
     assert max(map(abs, y.op.accumulator_range(y))) < 2**31
     with pytest.raises(UnsupportedError, match=r"wide cannot .* pass 32 bits; give it fewer"):
         plan_systolic(Graph((x,), (y,)), Design())
+
+
+def test_a_tall_upsampling_is_cut_to_what_a_command_can_hold():
+    tall = Take(1, tuple(np.arange(500).repeat(10).tolist()))(x := codes(1, 500, 1))
+    commands = plan_systolic(Graph((x,), (tall,)), Design()).schedule.commands
+    assert {len(bytes(command)) for command in commands} == {32}

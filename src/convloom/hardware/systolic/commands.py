@@ -14,7 +14,7 @@ COMMAND_BYTES = 32
 ADDRESS_BITS = 29
 LENGTH_BITS = 24
 LOOP_BITS = 11
-_COUNT_BITS = 12
+COUNT_BITS = 12
 _OPERANDS_AT = 128
 
 # A value and its width in bits. Fields are listed from the lowest bits up.
@@ -59,7 +59,7 @@ class Region:
         yield self.address, ADDRESS_BITS
         yield self.pitch % (1 << ADDRESS_BITS), ADDRESS_BITS
         yield self.length, LENGTH_BITS
-        yield self.rows, _COUNT_BITS
+        yield self.rows, COUNT_BITS
 
 
 NOTHING = Region(rows=0)
@@ -133,9 +133,9 @@ class Load(Command):
 
     def operands(self) -> Fields:
         for size, inner in ((self.width, self.inner_columns), (self.height, self.inner_rows)):
-            yield size - 1, _COUNT_BITS
-            yield inner.start, _COUNT_BITS
-            yield inner.stop, _COUNT_BITS
+            yield size - 1, COUNT_BITS
+            yield inner.start, COUNT_BITS
+            yield inner.stop, COUNT_BITS
         yield self.fill, 8
         yield sum(1 << bank for bank in self.banks), 8
         yield self.first_lane, 3

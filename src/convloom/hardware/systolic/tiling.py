@@ -8,7 +8,7 @@ import numpy as np
 
 from convloom.graph.types import Array
 from convloom.hardware.systolic import timing
-from convloom.hardware.systolic.commands import COMMAND_CELLS, LENGTH_BITS
+from convloom.hardware.systolic.commands import COMMAND_CELLS, COUNT_BITS, LENGTH_BITS
 from convloom.hardware.systolic.design import LANES
 from convloom.hardware.systolic.wiring import Wiring
 
@@ -54,6 +54,7 @@ def best_tiling(wiring: Wiring) -> Tiling:
     choices = [_sizes(count, design.sum_depth) for count in (rows.count, columns.count, blocks)]
     height, width, depth = (axis.ravel() for axis in np.meshgrid(*choices))
     fits = rows.sums(height) * columns.sums(width) * depth <= design.sum_depth
+    fits &= height * rows.repeat < 1 << COUNT_BITS
     height, width, depth = height[fits], width[fits], depth[fits]
 
     tap_rows, tap_columns = np.array(kernels).T[:, :, np.newaxis]
