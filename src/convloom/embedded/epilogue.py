@@ -45,6 +45,6 @@ class Epilogue:
                     codes = [averaged(op, total - source.zero_point * len(codes))]
                 case IntPair() as op:
                     place = self.operands[node].place(position, channel)
-                    other = k.load(self._others[node] + place, "addend")
+                    other = k.let(k.load(self._others[node] + place), "partner")
                     codes = [paired(op, *(codes[0] if x is before else other for x in node.inputs))]
         k.store(self._out + self.result.place(position, channel), codes[0])

@@ -8,8 +8,10 @@ from convloom.data import Split
 from convloom.data.progress import progress_bar
 from convloom.evaluation.scores import Scores
 from convloom.graph import Array, Graph
-from convloom.quantization.diagnosis import decibels, energy
+from convloom.quantization.diagnosis import ORDINARY_DECIBELS, decibels, energy
 from convloom.quantization.running import Batched
+
+_SMALL_LOSS = 0.005
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,12 @@ class Comparison:
     agreement: float | None = None
     float_accuracy: float | None = None
     int8_accuracy: float | None = None
+
+    @property
+    def is_close(self) -> bool:
+        if self.float_accuracy is None or self.int8_accuracy is None:
+            return self.output_db >= ORDINARY_DECIBELS
+        return self.int8_accuracy >= self.float_accuracy - _SMALL_LOSS
 
 
 def compared(

@@ -14,7 +14,7 @@ from convloom.quantization.scheme import real_range
 
 EXACT_DECIBELS = 99.0  # stands for no error at all
 _FEW_STEPS = 8
-_ORDINARY_DECIBELS = 25.0
+ORDINARY_DECIBELS = 25.0
 _FINETUNE = "or run quantize with --finetune 3"
 _CAUSES = {
     "output": "a few of its values are far larger than the rest, which get few steps; "
@@ -94,8 +94,8 @@ def _layer(
     signal = energy(wanted)
     own, total = (decibels(signal, energy(to_real(y, codes) - wanted)) for y in (rounded, found))
     cause = _CAUSES[source]
-    if own >= _ORDINARY_DECIBELS:
-        cause = f"ordinary 8-bit rounding, mostly of its {source}; nothing needs doing"
+    if own >= ORDINARY_DECIBELS:
+        cause = f"ordinary 8-bit rounding, mostly of its {source}"
     row = LayerError(name, own, total, bits, cause)
     return _with_starving(row, conversion, node) if isinstance(node.op, Concat) else row
 

@@ -19,7 +19,9 @@ from convloom.training.loop import fit
 from convloom.training.recipe import Recipe
 
 # Parameters are trained as fractions of their full scale, so one rate suits layers of any size.
-_RATE = 3e-3
+# It grows with the share of answers that calibration changed: a sound net wants only a nudge.
+_RATE_PER_DISAGREEMENT = 0.03
+_RATE_LIMITS = (1e-4, 5e-3)
 
 
 class _Scaled:
@@ -38,6 +40,7 @@ def finetuned(
     x: Array,
     labels: Array,
     epochs: int,
+    disagreement: float,
     *,
     seed: int = 0,
     threads: int | None = None,
@@ -52,7 +55,8 @@ def finetuned(
     }
     whole = ready.ends.around(_with_roundings(start, parameters))
     ours = {scaled.fraction for pair in parameters.values() for scaled in pair}
-    recipe = Recipe(lr=_RATE, schedule="one-cycle", seed=seed)
+    rate = float(np.clip(_RATE_PER_DISAGREEMENT * disagreement, *_RATE_LIMITS))
+    recipe = Recipe(lr=rate, schedule="one-cycle", seed=seed)
     frozen = frozenset(whole.parameters) - ours
     trained = fit(
         whole, x, labels, recipe, epochs=epochs, frozen=frozen, threads=threads, quiet=quiet

@@ -12,7 +12,7 @@ from rich.text import Text
 from convloom.files import PathLike
 from convloom.model import Model
 from convloom.quantization.comparing import Comparison
-from convloom.quantization.diagnosis import EXACT_DECIBELS, LayerError, worst
+from convloom.quantization.diagnosis import EXACT_DECIBELS, ORDINARY_DECIBELS, LayerError, worst
 from convloom.report import Report
 from convloom.wording import printable
 
@@ -37,6 +37,19 @@ class Quantized(Report):
     def worst_layer(self) -> LayerError:
         return worst(self.layers)
 
+    @property
+    def advice(self) -> str:
+        """Why the worst layer loses precision, and what to do about it."""
+        layer = self.worst_layer
+        if layer.starved or layer.own_db < ORDINARY_DECIBELS:
+            return layer.cause
+        if self.comparison.is_close:
+            return f"{layer.cause}; nothing needs doing"
+        return (
+            f"{layer.cause}, but small errors add up; calibrate on more samples like those "
+            "that it will meet, or run quantize with --finetune 3"
+        )
+
     def to_json(self) -> dict[str, Any]:
         return {
             "path": self.path and str(self.path),
@@ -46,7 +59,7 @@ class Quantized(Report):
             "int8_bytes": self.int8_bytes,
             "layers": list(map(asdict, self.layers)),
             "worst_layer": self.worst_layer.name,
-            "advice": self.worst_layer.cause,
+            "advice": self.advice,
             "notes": list(self.notes),
         }
 
@@ -69,7 +82,7 @@ class Quantized(Report):
         return Group(table, summary)
 
     def _summary(self) -> list[tuple[str, str]]:
-        found, hurt = self.comparison, self.worst_layer
+        found = self.comparison
         rows = [("Compared on", self.compared_on)]
         if found.float_accuracy is not None and found.int8_accuracy is not None:
             points = 100 * (found.int8_accuracy - found.float_accuracy)
@@ -80,7 +93,7 @@ class Quantized(Report):
         rows += [
             ("Output SNR", _decibels(found.output_db)),
             ("Size", f"{self.float_bytes:,} bytes of constants became {self.int8_bytes:,}"),
-            ("Hurts most", f"{hurt.name}: {hurt.cause}"),
+            ("Hurts most", f"{self.worst_layer.name}: {self.advice}"),
             *(("" if number else "Notes", note) for number, note in enumerate(self.notes)),
         ]
         return rows + [("Wrote", str(self.path))] * (self.path is not None)

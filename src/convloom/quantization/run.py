@@ -77,9 +77,10 @@ def quantize(
 
     x = train.spread(samples, seed).take(slice(None))
     ready = calibrated(loaded.graph, x, threads=threads)
-    conversion = ready.converted()
     notes = [_preparation(job), _calibration_note(ready, len(x))]
-    if training_labels is not None:
+    if training_labels is None:
+        conversion = ready.converted()
+    else:
         labelled = replace(train, y=training_labels)
         conversion, note = _finetuned(job, ready, labelled, finetune, seed, threads, quiet)
         notes.append(note)
@@ -176,12 +177,19 @@ def _finetuned(
     assert job.classifier
     train = train.spread(_FINETUNING_CELLS // job.model.graph.inputs[0].type.size, seed)
     x = train.take(slice(None))
+    judge, scores = train.spread(_MOST_COMPARED, seed), job.classifier.scores
+
+    def judged(conversion: Conversion) -> tuple[float, float]:
+        graphs = job.model.graph, ready.ends.around(conversion.graph)
+        found = compared(graphs, judge, scores, judge.labels, threads)
+        return found.int8_accuracy or 0, 1 - (found.agreement or 0)
+
     before = ready.converted()
-    after = finetuned(ready, x, train.labels, epochs, seed=seed, threads=threads, quiet=quiet)
-    graphs = ready.ends.around(before.graph), ready.ends.around(after.graph)
-    judge = train.spread(_MOST_COMPARED, seed)
-    found = compared(graphs, judge, job.classifier.scores, judge.labels, threads)
-    old, new = found.float_accuracy or 0, found.int8_accuracy or 0
+    old, disagreement = judged(before)
+    after = finetuned(
+        ready, x, train.labels, epochs, disagreement, seed=seed, threads=threads, quiet=quiet
+    )
+    new, _ = judged(after)
     note = (
         f"fine-tuning for {counted(epochs, 'epoch')} on {counted(len(train), 'sample')} took int8 "
         f"accuracy on training samples from {old:.2%} to {new:.2%}"
