@@ -122,7 +122,7 @@ class Plan(Report):
             f"A sample every {counted(self.cycles, 'cycle')}, on {self.multipliers:,} of "
             f"{counted(self.budget, 'multiplier')}, {percent(self.utilisation)} busy.",
             f"The bottleneck is {printable(slowest.name)}{limit}.",
-            f"A lone sample takes at most {self.latency:,} cycles. "
+            f"A lone sample takes at most {self.latency:,} cycles.",
             f"Weights and buffers take {self.memory_bits // 8:,} bytes.",
         ]
         if self.part:
@@ -144,9 +144,9 @@ class Plan(Report):
     def __rich__(self) -> RenderableType:
         table = Table(box=None, pad_edge=False)
         table.add_column("layer", overflow="fold")
-        table.add_column("kind")
+        table.add_column("kind", no_wrap=True)
         for heading in ("multipliers", "cycles", "busy", "memory, bytes"):
-            table.add_column(heading, justify="right")
+            table.add_column(heading, justify="right", no_wrap=True)
         for layer in self.layers:
             table.add_row(
                 Text(printable(layer.name)),

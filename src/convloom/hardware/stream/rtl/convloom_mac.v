@@ -27,6 +27,7 @@ module convloom_mac #(
 );
   localparam UNITS = GROUPS * FILTERS;
   localparam TERMS = TAPS * CHANNELS;
+  localparam PRODUCT_BITS = SUM_BITS < 16 ? SUM_BITS : 16;
   localparam WORDS = SLICES * ((OUTPUTS + UNITS - 1) / UNITS) * STEPS;
 
   // Everything up to the bank moves together, and stops only while finished sums wait for it.
@@ -66,7 +67,7 @@ module convloom_mac #(
         localparam LANE = (t / CHANNELS * GROUPS + u / FILTERS) * CHANNELS + t % CHANNELS;
         wire signed [8:0] code = {1'b0, codes[LANE*8+:8]};
         wire signed [7:0] weight = weights[(u*TERMS+t)*8+:8];
-        reg signed [SUM_BITS-1:0] product, carried;
+        reg signed [PRODUCT_BITS-1:0] product, carried;
 
         // Two registers, so that one can sit by the DSP and the other by the adder.
         always @(posedge clk)
@@ -74,7 +75,9 @@ module convloom_mac #(
             product <= code * weight;
             carried <= product;
           end
-        assign products[t*SUM_BITS+:SUM_BITS] = carried;
+        // Widened after them: Yosys 0.71 loses a copied sign bit as it packs them into a DSP48E1.
+        assign products[t*SUM_BITS+:SUM_BITS] =
+            {{(SUM_BITS - PRODUCT_BITS) {carried[PRODUCT_BITS-1]}}, carried};
       end
 
       convloom_tree #(.TERMS(TERMS), .WIDTH(SUM_BITS)) tree (
