@@ -33,10 +33,19 @@ def find_ramp(entries: Array) -> dict[str, int] | None:
                 least = (y << shift) - slope * x
                 offset = int(least[y > low].max())
                 if offset < least[y < high].min() + (1 << shift):
-                    bits = max(signed_bits(offset, offset + slope * TOP_CODE), shift + 9)
                     line = {"COARSE": coarse, "FINE": fine, "SIGN": sign, "OFFSET": offset}
-                    return line | {"SHIFT": shift, "LOW": low, "HIGH": high, "BITS": bits}
+                    return line | _limits(offset, offset + slope * TOP_CODE, shift, low, high)
     return None
+
+
+def _limits(first: int, last: int, shift: int, low: int, high: int) -> dict[str, int]:
+    """For a line from `first` to `last`. A clamp that it never passes needs no comparator."""
+    return {
+        "SHIFT": shift,
+        "LOW": low if first >> shift < low else 0,
+        "HIGH": high if last >> shift > high else TOP_CODE,
+        "BITS": max(signed_bits(first, last), shift + 9),
+    }
 
 
 @dataclass(frozen=True, eq=False)
