@@ -28,7 +28,11 @@ _ECP5_PACKAGE, _ECP5_PINS = "CABGA381", 197
 _NEAR_MISS, _PLACEMENTS = 0.9, 3
 
 _FLOWS = {
-    "xc7": ["synth_xilinx -family xc7 -flatten -noiopad", "write_verilog -noattr netlist.v"],
+    "xc7": [
+        "synth_xilinx -family xc7 -flatten -noiopad",
+        "splitnets",
+        "write_verilog -noattr netlist.v",
+    ],
     "ecp5": ["synth_ecp5 -json netlist.json"],
 }
 

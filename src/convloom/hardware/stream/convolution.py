@@ -16,7 +16,7 @@ from convloom.hardware.stream.scan import Scan
 from convloom.hardware.stream.stage import MAX_PARALLEL, Fold, Stage, batch_sizes, lane_counts
 from convloom.hardware.stream.timing import spread
 
-_LATENCY = 6  # and a cycle for each level of the adder tree
+_LATENCY = 7  # and a cycle for each level of the adder tree
 _MAX_MULTIPLIERS = 8192  # so that a word of weights is within Verilog's 65,536 bits
 
 

@@ -36,22 +36,26 @@ module convloom_mac #(
 
   // ---- Fetch the weights ----
 
-  wire [ UNITS*TERMS*8-1:0] weights;
+  wire [ UNITS*TERMS*8-1:0] word;
+  reg  [ UNITS*TERMS*8-1:0] weights;
   wire [GROUPS*TERMS*8-1:0] codes;
 
   convloom_sequence #(.WIDTH(UNITS * TERMS * 8), .WORDS(WORDS), .FILE(FILE)) rom (
-      .clk(clk), .rst(rst), .enable(advance), .next(in_valid), .data(weights)
+      .clk(clk), .rst(rst), .enable(advance), .next(in_valid), .data(word)
   );
-  convloom_delay #(.WIDTH(GROUPS * TERMS * 8), .CYCLES(2)) beside_rom (
+  convloom_delay #(.WIDTH(GROUPS * TERMS * 8), .CYCLES(3)) beside_rom (
       .clk(clk), .rst(1'b0), .enable(advance), .in(in_data), .out(codes)
   );
+
+  // Block RAM may lie far from the DSPs, so the weights get a cycle to travel.
+  always @(posedge clk) if (advance) weights <= word;
 
   // ---- Multiply and accumulate ----
 
   wire [UNITS*SUM_BITS-1:0] sums;
   wire accumulate, first, finished;
 
-  convloom_steps #(.STEPS(STEPS), .DELAY(4 + $clog2(TERMS))) steps (
+  convloom_steps #(.STEPS(STEPS), .DELAY(5 + $clog2(TERMS))) steps (
       .clk(clk), .rst(rst), .enable(advance), .in_valid(in_valid),
       .accumulate(accumulate), .first(first), .finished(finished)
   );
