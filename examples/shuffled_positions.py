@@ -13,7 +13,7 @@ import convloom as cl
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", default="mnist1d")
-parser.add_argument("--steps", type=int, default=30_000)
+parser.add_argument("--steps", type=int, default=50_000)
 parser.add_argument("--plot", default="shuffled_positions.png")
 args = parser.parse_args()
 

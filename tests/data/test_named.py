@@ -107,5 +107,6 @@ def test_a_folder_with_a_sets_name_comes_first_only_if_it_has_data(tmp_path, mon
     (tmp_path / "mnist-sample").mkdir()
     (tmp_path / "mnist-sample" / "history.csv").write_text("epoch\n")
     assert len(load_data("mnist-sample").test) == 1000
+    (tmp_path / "mnist-sample" / "history.csv").unlink()
     write_idx(tmp_path / "mnist-sample", "t10k", noise(3, 5, 5), noise(3))
     assert len(load_data("mnist-sample").test) == 3

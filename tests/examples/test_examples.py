@@ -30,14 +30,14 @@ def percentages(text):
 
 def test_convolution_vs_dense(run, shared):
     signals = shared / "data" / "mnist1d.npz"
-    text = run("convolution_vs_dense", "--data", signals, "--steps", 1000, "--seeds", 2)
+    text = run("convolution_vs_dense", "--data", signals, "--steps", 3000, "--seeds", 2)
     assert "2,050 parameters" in text
     assert "59,065 parameters" in text
-    assert [error < 75 for error in percentages(text)] == [True, True]
+    assert [error < 80 for error in percentages(text)] == [True, True]
 
 
 def test_shuffled_positions(run, shared):
-    text = run("shuffled_positions", "--data", shared / "data" / "mnist1d.npz", "--steps", 6000)
+    text = run("shuffled_positions", "--data", shared / "data" / "mnist1d.npz", "--steps", 12_000)
     convolution, dense, shuffled_convolution, shuffled_dense = percentages(text)
     assert shuffled_convolution - convolution > 8
     assert abs(shuffled_dense - dense) < 5

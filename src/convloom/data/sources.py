@@ -19,6 +19,7 @@ from convloom.graph import Array
 DataSource = Dataset | PathLike | Array | tuple[Any, ...] | Mapping[str, Any]
 
 FORMS = "a folder of IDX, CIFAR binary or picture files, a CSV file, an .npz or an .npy"
+RUN_FILES = {"checkpoint.safetensors", "history.csv", "model.onnx"}
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar")
 
 
@@ -43,15 +44,14 @@ def load_data(source: DataSource) -> Dataset:
 
 
 def _named_set(source: str, path: Path) -> str | None:
-    """A user's own folder of that name comes first, unless it is, say, a training run's output."""
+    """A folder of that name comes first, unless it is empty or a training run's output."""
 
     def bare(name: str) -> str:
         return name.lower().replace("-", "").replace("_", "")
 
     name = next((name for name in NAMED_SETS if bare(name) == bare(source)), None)
-    if name and path.is_dir() and any(each.is_dir() for each in visible(path)):
-        return None
-    return None if name and path.is_dir() and (idx_files(path) or cifar_files(path)) else name
+    contents = {each.name for each in visible(path)} if name and path.is_dir() else set()
+    return None if contents and not contents & RUN_FILES else name
 
 
 def _read_folder(folder: Path) -> Dataset:
