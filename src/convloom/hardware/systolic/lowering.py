@@ -302,7 +302,9 @@ class _Lowering:
 
 def _copy(picture: Array, rows: Run, columns: Run) -> Stage | None:
     source = Source.at(picture[:, rows.distinct, columns.distinct], columns.step)
-    return source and replace(
+    if source is None:
+        return None
+    return replace(
         Stage.copying(source),
         rows=Axis(rows.count, repeat=rows.repeat),
         columns=Axis(columns.count, stride=columns.step, repeat=columns.repeat),
