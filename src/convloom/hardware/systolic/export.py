@@ -111,7 +111,6 @@ def _readme(deployment: Deployment, plan: SystolicPlan) -> str:
     return Template((_PACKAGE / "readme.md.in").read_text(encoding="utf-8")).substitute(
         asdict(plan.design),
         name=comment_text(deployment.model.name),
-        multipliers=plan.design.multipliers,
         signature=f"0x{plan.design.signature:08X}",
         cycles=f"{plan.cycles:,}",
         cycle_limit=cycle_limit(plan.cycles),

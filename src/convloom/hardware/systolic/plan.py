@@ -101,7 +101,7 @@ class SystolicPlan(Report):
                 byte_size(layer.bytes_written),
             )
         summary = (
-            f"A {self.design} of {self.design.multipliers} multipliers, using "
+            f"The {self.design} has {self.design.multipliers} multipliers, and this net uses "
             f"{byte_size(self.memory.end)} of external memory. Cycles are predicted, for a 64-bit "
             f"bus with {MEMORY_LATENCY} cycles of latency."
         )
