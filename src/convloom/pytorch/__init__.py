@@ -1,0 +1,1 @@
+"""PyTorch modules in and out. Importing this package does not import torch."""
