@@ -1,9 +1,9 @@
 """Synthesise a streaming design for the 7 series, and simulate the netlist on real samples.
 
-    python benchmarks/fpga_netlist.py DIR --data mnist1d --samples 20
+    python benchmarks/fpga_netlist.py DIR --data mnist --samples 20
 
 The netlist is the one that `convloom synth` counts, and runs on Yosys's models of its cells. Those
-of block RAM are empty, so the design must be small enough to need none, as `mnist1d-cnn` is.
+of block RAM are empty, so the design must be small enough to need none.
 """
 
 import argparse

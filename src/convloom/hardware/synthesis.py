@@ -207,7 +207,7 @@ def _route(part: Part, work: Path, seed: int) -> float:
     command = [_nextpnr(), f"--{part.name.removeprefix('ecp5-')}", "--package", _ECP5_PACKAGE]
     command += ["--json", "netlist.json", "--report", report, "--log", f"nextpnr-{seed}.log"]
     command += ["--freq", str(TARGET_MHZ), "--timing-allow-fail", "--seed", str(seed), "--quiet"]
-    # The default placer can strand a DSP far from its registers, which cost LeNet 17 MHz.
+    # The default placer can strand a DSP far from its registers and so miss the clock.
     command += ["--placer", "static"]
     run_tool(command, work, f"nextpnr cannot place the design on {part.name}; try a smaller one")
     clocks = json.loads((work / report).read_bytes())["fmax"]
