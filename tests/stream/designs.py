@@ -58,7 +58,7 @@ class Design:
         assert run.verdict.startswith("PASS"), run.verdict
         np.testing.assert_array_equal(run.results, expected)
         assert abs(run.period - self.plan.cycles) <= 0.05 * self.plan.cycles
-        assert run.finished[0] <= self.plan.latency
+        assert run.finished[0] <= 1.05 * self.plan.latency
 
         reset_at = inputs.shape[1] * 2 // 3 + 1
         run = simulate(

@@ -76,7 +76,7 @@ class Layer:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan(Report):
-    """A sample goes in every `cycles`, and a lone one is out within `latency` of its first byte."""
+    """A sample goes in every `cycles`, and a lone one takes up to about `latency`."""
 
     pipeline: Pipeline
     layers: tuple[Layer, ...]
@@ -122,7 +122,7 @@ class Plan(Report):
             f"A sample every {counted(self.cycles, 'cycle')}, on {self.multipliers:,} of "
             f"{counted(self.budget, 'multiplier')}, {percent(self.utilisation)} busy.",
             f"The bottleneck is {printable(slowest.name)}{limit}.",
-            f"A lone sample takes at most {self.latency:,} cycles.",
+            f"A lone sample takes up to about {self.latency:,} cycles.",
             f"Weights and buffers take {self.memory_bits // 8:,} bytes.",
         ]
         if self.part:

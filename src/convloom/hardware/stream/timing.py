@@ -2,9 +2,9 @@
 
 Samples enter evenly, one each period, and every stage works as soon as it can. An array of times
 describes one sample; the next is the same a period later. Buffers are made deep enough that nothing
-in this schedule ever waits for room. The hardware follows handshakes, not the schedule, but a beat
-that comes early delays no other. So it is at least as quick, and since the order of beats does not
-depend on their timing, no pattern of stalls can deadlock it.
+in this schedule ever waits for room. The hardware follows handshakes, not the schedule. Running
+ahead costs it nothing but a cycle where a nearly empty FIFO resumes, so it reaches the period. The
+order of beats does not depend on their timing, so no pattern of stalls can deadlock it.
 """
 
 import numpy as np
