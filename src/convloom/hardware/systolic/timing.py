@@ -1,6 +1,6 @@
 """Predict when each command ends, with the memory that `verify` simulates.
 
-The numbers are the depths of the pipelines in rtl/. The three rules for single commands take
+Most numbers are the depths of the pipelines in rtl/. The three rules for single commands take
 arrays too, since the tiler tries many sizes at once.
 """
 
@@ -17,6 +17,7 @@ from convloom.hardware.systolic.commands import (
     Finish,
     Load,
     Multiply,
+    Region,
     Store,
 )
 from convloom.hardware.systolic.design import Design
@@ -29,6 +30,8 @@ _READ_AHEAD = 128  # cells
 _READ_LATENCY = MEMORY_LATENCY + 13
 _WRITE_LATENCY = MEMORY_LATENCY + 10
 _DISPATCH = 6
+_BUS_GAP = 0.5  # idle cycles a short burst, fitted to simulations
+_COMMANDS_A_BURST = BURST_CELLS // COMMAND_CELLS
 _QUEUE_LATENCY = 4
 _SHORTEST_READ, _SHORTEST_WRITE, _SHORTEST_PASS = 3, 4, 4
 _LOAD_OVERHEAD, _MULTIPLY_OVERHEAD, _STORE_OVERHEAD, _SETTING_OVERHEAD = 4, 2, 20, 2
@@ -54,6 +57,11 @@ def end_times(commands: Iterable[Command], design: Design) -> Iterator[float]:
     return map(_Clock(design).run, commands)
 
 
+def _bursts(region: Region) -> float:
+    """On average, since a row that straddles a boundary takes one more."""
+    return region.rows * (1 + (region.length - 1) / BURST_CELLS)
+
+
 class _Unit:
     """Runs the commands of one queue, one after another."""
 
@@ -77,6 +85,8 @@ class _Clock:
         self.loader, self.sequencer, self.storer = _Unit(), _Unit(), _Unit()
         self.dispatched = float(_READ_LATENCY - _DISPATCH)
         self.requesting = self.reading = self.writing = self.last_swap = 0.0
+        self.commands = 0
+        self.fetched = deque([0.0, 0.0])
         self.free_tiles = deque([0.0, 0.0])
         self.free_sums = deque([0.0, 0.0])
         self.summed: deque[float] = deque()
@@ -85,7 +95,7 @@ class _Clock:
     def run(self, command: Command) -> float:
         room = max(unit.has_room for unit in (self.loader, self.sequencer, self.storer))
         self.dispatched = max(self.dispatched + _DISPATCH, room, self.written[command.after])
-        self.reading += COMMAND_CELLS
+        self._fetch()
         match command:
             case Load():
                 return self._load(command)
@@ -101,7 +111,16 @@ class _Clock:
                 self.storer.ends.append(end + _SETTING_OVERHEAD)
                 return self.storer.is_free
 
-    def _read(self, cells: int, wanted: float) -> float:
+    def _fetch(self) -> None:
+        """Commands come two bursts ahead, so a run of short ones has to wait for memory."""
+        if self.commands % _COMMANDS_A_BURST == 0:
+            self.dispatched = max(self.dispatched, self.fetched.popleft())
+        self.commands += 1
+        if self.commands % _COMMANDS_A_BURST == 0:
+            self.fetched.append(self.dispatched + _READ_LATENCY)
+        self.reading += COMMAND_CELLS
+
+    def _read(self, cells: float, wanted: float) -> float:
         """When the last of some cells arrives. Reads are taken to share the bus in order."""
         self.reading = max(self.reading, self.dispatched + _READ_LATENCY, wanted - _READ_AHEAD)
         self.reading += cells
@@ -112,9 +131,11 @@ class _Clock:
         region = load.region
         first_data = self.dispatched + _READ_LATENCY
         # Short rows come slowly, as each needs a request of its own.
-        self.requesting = max(self.requesting, first_data) + region.rows * _SHORTEST_READ
+        self.requesting = max(self.requesting, first_data) + _bursts(region) * _SHORTEST_READ
         walked = max(start, first_data) + load.height * load.width
-        end = max(walked, self.requesting, self._read(region.cells, start)) + _LOAD_OVERHEAD
+        # They also use up the bursts that may be in flight, which leaves gaps on the bus.
+        beats = region.cells + _bursts(region) * _BUS_GAP * (region.length < BURST_CELLS / 2)
+        end = max(walked, self.requesting, self._read(beats, start)) + _LOAD_OVERHEAD
         self.loader.ends.append(end)
         if load.completes_tile:
             self.free_tiles.popleft()
@@ -144,7 +165,7 @@ class _Clock:
         start = max(self.storer.is_free, self.summed[0], self.dispatched + _QUEUE_LATENCY)
         end = start + store.loops.points + _STORE_OVERHEAD
         region = store.region
-        bursts = region.rows * max(region.length, _SHORTEST_WRITE)
+        bursts = max(region.cells, _bursts(region) * _SHORTEST_WRITE)
         last_burst = min(region.length, BURST_CELLS)
         self.writing = max(max(self.writing, start + _STORE_OVERHEAD) + bursts, end + last_burst)
         end = max(end, self.writing - _READ_AHEAD * _SHORTEST_WRITE)
