@@ -20,8 +20,8 @@ from convloom.hardware.parts import find_part
 from convloom.hardware.stream import activation, export_stream, plan_stream
 from convloom.hardware.stream.plan import Layer
 from convloom.hardware.synthesis import Synthesis, run_yosys
-from convloom.layer_text import parse_layers
 from convloom.layers import build
+from convloom.layers.text import parse_layers
 from convloom.model import Model
 from convloom.passes.initialise import seeded
 from convloom.quantization import quantize_graph

@@ -1,12 +1,13 @@
-from .api import compile as compile
-from .api import load as load
-from .benchmarking import bench as bench
+from .api.benchmarking import bench as bench
+from .api.compiling import compile as compile
+from .api.compiling import load as load
+from .api.explaining import explain as explain
+from .api.exporting import export as export
+from .api.verifying import verify as verify
 from .data import load_data as load_data
 from .errors import ConvloomError as ConvloomError
 from .evaluation import evaluate as evaluate
 from .evaluation import predict as predict
-from .explaining import explain as explain
-from .exporting import export as export
 from .hardware.synthesis import synth as synth
 from .layers import Layer as Layer
 from .layers.fixed import avg_pool as avg_pool
@@ -40,4 +41,3 @@ from .pytorch.from_torch import from_torch as from_torch
 from .pytorch.to_torch import to_torch as to_torch
 from .quantization.run import quantize as quantize
 from .training.run import train as train
-from .verifying import verify as verify

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from convloom.errors import ConvloomError, InputShapeNeededError, ShapeError
 from convloom.files import PathLike
 from convloom.graph import Graph, Shape, format_shape
-from convloom.layer_text import EXAMPLE, looks_like_layers, parse_layers
 from convloom.layers import Layer, Layers, build
+from convloom.layers.presets import PRESETS, build_preset
+from convloom.layers.text import EXAMPLE, looks_like_layers, parse_layers
 from convloom.model import Model
 from convloom.passes.normalize import Normalization
-from convloom.presets import PRESETS, build_preset
 from convloom.settings import Numbers, ShapeLike, parse_numbers, parse_shapes
 from convloom.user_code import named_object
 

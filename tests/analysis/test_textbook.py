@@ -8,8 +8,8 @@ import convloom as cl
 from convloom.graph import Graph, Input, TensorType
 from convloom.graph.ops.elementwise import Relu
 from convloom.graph.ops.unknown import Unknown
+from convloom.layers.presets import PRESETS, build_preset
 from convloom.passes.initialise import seeded
-from convloom.presets import PRESETS, build_preset
 from convloom.quantization import quantize_graph
 
 

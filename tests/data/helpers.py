@@ -7,8 +7,8 @@ import pytest
 from convloom.errors import ConvloomError
 from convloom.graph import Graph, Input, TensorType
 from convloom.graph.ops.movement import Transpose
-from convloom.layer_text import parse_layers
 from convloom.layers import build
+from convloom.layers.text import parse_layers
 from convloom.model import Model
 
 

@@ -15,11 +15,11 @@ from convloom.embedded.sweeps import levels_of
 from convloom.graph import Graph, Input, TensorType
 from convloom.graph.ops.elementwise import Add, Relu, Tanh
 from convloom.graph.ops.movement import Concat, Reshape, Transpose
+from convloom.layers.presets import build_preset
 from convloom.loading import load
 from convloom.model import Model
 from convloom.passes.initialise import seeded
 from convloom.passes.normalize import Normalization, normalized
-from convloom.presets import build_preset
 from convloom.quantization import quantize_graph
 from tests.nets import random_net
 from tests.quantization.common import net, noise, pixels

@@ -5,8 +5,8 @@ import pytest
 
 import convloom as cl
 from convloom.graph.reference import trace
+from convloom.layers.presets import build_preset
 from convloom.passes.initialise import initialised, seeded
-from convloom.presets import build_preset
 from tests.nets import random_inputs, random_net
 
 

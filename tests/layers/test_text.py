@@ -5,7 +5,7 @@ import random
 import pytest
 
 import convloom as cl
-from convloom.layer_text import LAYERS, parse_layers
+from convloom.layers.text import LAYERS, parse_layers
 
 
 def shapes(model):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import convloom as cl
+from convloom.api.explaining import examine
 from convloom.deployment import integer_core
-from convloom.explaining import examine
 from convloom.graph.reference import trace
 from convloom.hardware.stream import plan_stream
+from convloom.layers.presets import build_preset
 from convloom.passes.initialise import seeded
-from convloom.presets import build_preset
 from convloom.quantization import quantize_graph
 from tests.nets import RECTIFIERS, random_inputs, random_net
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from convloom.demo import run_demo
+from convloom.api.demo import run_demo
 from convloom.errors import ConvloomError
 
 ROOT = Path(__file__).parents[2]

@@ -5,8 +5,8 @@ import onnxruntime
 from convloom.deployment import integer_core
 from convloom.graph import reference
 from convloom.graph.ops.integer import float_tail
-from convloom.layer_text import parse_layers
 from convloom.layers import build
+from convloom.layers.text import parse_layers
 from convloom.onnx_io.reading import read_onnx
 from convloom.onnx_io.saving import to_onnx
 from convloom.passes.initialise import seeded

@@ -8,8 +8,8 @@ from convloom.deployment import Deployment
 from convloom.hardware import verilator
 from convloom.hardware.stream import export_stream, plan_stream
 from convloom.hardware.stream.simulation import simulate
-from convloom.layer_text import parse_layers
 from convloom.layers import build
+from convloom.layers.text import parse_layers
 from convloom.model import Model
 from convloom.passes.initialise import seeded
 from convloom.quantization import quantize_graph

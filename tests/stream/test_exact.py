@@ -14,9 +14,9 @@ from convloom.graph.ops.movement import Concat, DepthToSpace, Pad, Reshape, Take
 from convloom.graph.ops.reduction import Reduce
 from convloom.hardware.stream.simulation import simulate
 from convloom.layers import build
+from convloom.layers.presets import build_preset
 from convloom.model import Model, Normalization
 from convloom.passes.initialise import seeded
-from convloom.presets import build_preset
 from convloom.quantization import quantize_graph
 from tests.nets import random_net
 from tests.stream.designs import Design, net

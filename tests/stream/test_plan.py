@@ -14,8 +14,8 @@ from convloom.hardware.parts import Part, find_part
 from convloom.hardware.stream import lowering, plan_stream
 from convloom.hardware.stream.activation import find_ramp
 from convloom.hardware.stream.timing import backlog, paced
+from convloom.layers.presets import build_preset
 from convloom.passes.initialise import seeded
-from convloom.presets import build_preset
 from tests.stream.designs import net, quantised
 
 

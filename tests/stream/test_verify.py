@@ -14,9 +14,9 @@ from convloom.data import fit, load_data
 from convloom.errors import ConvloomError
 from convloom.hardware import verilator
 from convloom.layers import build
+from convloom.layers.presets import build_preset
 from convloom.model import Model, Normalization
 from convloom.passes.initialise import seeded
-from convloom.presets import build_preset
 from convloom.quantization import quantize_graph
 from tests.stream.designs import quantised
 

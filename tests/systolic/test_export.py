@@ -17,8 +17,8 @@ from convloom.hardware.systolic import Design, verify_systolic
 from convloom.hardware.systolic.commands import COMMAND_BYTES, Multiply
 from convloom.hardware.systolic.export import verilog
 from convloom.hardware.systolic.simulation import TOP, Simulator
+from convloom.layers.presets import build_preset
 from convloom.passes.initialise import seeded
-from convloom.presets import build_preset
 from tests.quantization.common import net, noise
 from tests.systolic.common import built, deployed, programmed, random_codes
 

@@ -15,6 +15,6 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Time each layer and the whole model, against this CPU's peak."""
-    from convloom import benchmarking
+    from convloom.api import benchmarking
 
     show(benchmarking.bench(model, batch_size, threads, input_shape=input_shape), as_json)

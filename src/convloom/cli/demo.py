@@ -15,7 +15,7 @@ def demo(
     ] = None,
 ) -> None:
     """Take LeNet from its description to verified C and Verilog. It needs no network."""
-    from convloom.demo import run_demo
+    from convloom.api.demo import run_demo
 
     result = run_demo(out)
     show(result)

@@ -36,7 +36,7 @@ def explain(
     bgr: BgrOption = False,
 ) -> None:
     """Show each layer's shape, cost and receptive field, and how they were derived."""
-    from convloom.explaining import examine
+    from convloom.api.explaining import examine
 
     explanation = examine(model, input_shape, data=data, mean=mean, std=std, bgr=bgr, brief=brief)
     if html is not None:

@@ -54,7 +54,8 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a model as ONNX, or an int8 model as C or Verilog."""
-    from convloom import exporting, loading
+    from convloom import loading
+    from convloom.api import exporting
 
     report = exporting.export(
         loading.load(model, input_shape, mean=mean, std=std, bgr=bgr),

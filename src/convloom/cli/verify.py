@@ -18,7 +18,7 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Build and run exported C or Verilog, and compare every output with the int8 model."""
-    from convloom import verifying
+    from convloom.api import verifying
 
     result = verifying.verify(folder, data, samples, stalls=stalls)
     show(result, as_json)

@@ -16,9 +16,9 @@ from convloom.errors import ConvloomError
 from convloom.files import PathLike
 from convloom.graph import Graph, Input, TensorType, rewritten
 from convloom.graph.ops.movement import Transpose
+from convloom.layers.presets import PRESETS
 from convloom.loading import ModelLike, load
 from convloom.passes.initialise import initialised
-from convloom.presets import PRESETS
 from convloom.settings import Numbers, ShapeLike
 from convloom.training.checkpoint import Checkpoint, Identity, graph_digest
 from convloom.training.course import Course

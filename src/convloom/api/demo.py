@@ -13,16 +13,16 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from convloom.api.explaining import explain
+from convloom.api.exporting import export
+from convloom.api.verifying import verify
 from convloom.data import fit, load_data
 from convloom.errors import ConvloomError, MissingToolError
-from convloom.explaining import explain
-from convloom.exporting import export
 from convloom.graph import Array, reference
 from convloom.native.compiled import Compiled
 from convloom.quantization.run import quantize
 from convloom.report import Report, plain_console
 from convloom.training.run import train
-from convloom.verifying import verify
 
 DATA, EPOCHS, MULTIPLIERS = "mnist-sample", 10, 64
 

@@ -1,0 +1,1 @@
+"""The jobs that draw on several parts of convloom, as `convloom` exports them."""
