@@ -40,7 +40,7 @@ def run_natively(graph, arrays):
             views.append((memory, program.layouts[node].view(memory)))
     for (_, view), array in zip(views, arrays, strict=False):
         view[...] = array
-    Executable(program, threads=2)(len(arrays[0]), [address(memory) for memory, _ in views])
+    Executable(program, threads=2).run(len(arrays[0]), [address(memory) for memory, _ in views])
     return [view for _, view in views[len(arrays) :]], program
 
 

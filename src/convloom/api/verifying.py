@@ -7,20 +7,24 @@ from convloom.deployment import Verification, open_folder
 from convloom.errors import ConvloomError
 from convloom.files import PathLike
 
-DEFAULT_SAMPLES = 100
+USUAL_SAMPLES = 100
+_USUAL_MACS = 4e9  # about a minute of simulation
 
 
 def verify(
-    folder: PathLike, data: DataSource, samples: int = DEFAULT_SAMPLES, *, stalls: bool = False
+    folder: PathLike, data: DataSource, samples: int | None = None, *, stalls: bool = False
 ) -> Verification:
     """Run the folder as it stands on up to `samples` test samples. See `passed` on the result.
 
+    The default is 100 samples, or fewer of a large net.
     With `stalls`, a Verilog design's buses are held up at random.
     """
-    if samples < 1:
+    if samples is not None and samples < 1:
         raise ConvloomError(f"verifying needs at least 1 sample, not {samples}")
     exported = open_folder(folder)
     deployment = exported.deployment()
+    macs = sum(node.op.macs(node) for node in deployment.core.nodes)
+    samples = samples or max(1, min(USUAL_SAMPLES, int(_USUAL_MACS / max(macs, 1))))
     fitted = fit(load_data(data), deployment.model)
     codes = deployment.codes(fitted.test.spread(samples).take(slice(None)))
     match exported.target:

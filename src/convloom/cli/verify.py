@@ -11,7 +11,12 @@ from convloom.cli.options import DataOption, JsonOption, show
 def verify(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Exported C or Verilog.")],
     data: DataOption,
-    samples: Annotated[int, typer.Option(min=1, help="The most test samples to run.")] = 100,
+    samples: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="The most test samples to run.", show_default="100, or fewer of a large net"
+        ),
+    ] = None,
     stalls: Annotated[
         bool, typer.Option("--stalls", help="Hold up a Verilog design's buses at random.")
     ] = False,

@@ -6,13 +6,13 @@ import numpy as np
 
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Node, Quantization, format_shape
-from convloom.graph.ops.elementwise import Div, HardSigmoid, Identity, Sigmoid
-from convloom.graph.ops.integer import Dequantize, Quantize, Table
+from convloom.graph.ops.elementwise import Identity
+from convloom.graph.ops.integer import Dequantize, Quantize
 from convloom.graph.ops.linear import DequantizeLinear, QuantizeLinear
 from convloom.graph.ops.movement import Reshape, Transpose
 from convloom.graph.ops.normalization import Softmax
-from convloom.graph.ops.reduction import Reduce
 from convloom.model import Model
+from convloom.passes.squashing import divides_by_own_sum, squashed_logits
 
 KEEP_VALUES = (Reshape, Transpose, Identity, Quantize, Dequantize, QuantizeLinear, DequantizeLinear)
 
@@ -62,20 +62,9 @@ def find_scores(model: Model) -> Scores:
 def _are_probabilities(node: Node) -> bool:
     while isinstance(node.op, KEEP_VALUES):
         node = node.inputs[0]
-    op = node.op.activation if isinstance(node.op, Table) else node.op
-    if isinstance(op, Softmax):
-        return not op.logarithm
-    return isinstance(op, Sigmoid | HardSigmoid) or _divides_by_own_sum(node)
-
-
-def _divides_by_own_sum(node: Node) -> bool:
-    """Some exporters spell softmax out."""
-    if not isinstance(node.op, Div):
+    if isinstance(node.op, Softmax) and node.op.logarithm:
         return False
-    powers, total = node.inputs
-    while isinstance(total.op, Reshape):
-        total = total.inputs[0]
-    return isinstance(total.op, Reduce) and total.inputs[0] is powers
+    return squashed_logits(node) is not None or divides_by_own_sum(node)
 
 
 def _scale_of(node: Node) -> Quantization:

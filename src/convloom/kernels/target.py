@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+NEAREST_CACHE = 20 * 1024  # the bytes of any first-level cache that one operand can count on
+
 
 @dataclass(frozen=True)
 class Target:

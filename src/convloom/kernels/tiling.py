@@ -7,7 +7,9 @@ from convloom.graph.ops.convolution import Conv, ConvInputGradient
 from convloom.graph.ops.lowered import ExactConv
 from convloom.kernels.contraction import fits, runs, tile_cycles
 from convloom.kernels.sweeps import UNROLLED_TAPS, Sweep, sweeps
-from convloom.kernels.target import Target
+from convloom.kernels.target import NEAREST_CACHE, Target
+
+_CYCLES_PER_FAR_VECTOR = 2.1
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,10 @@ def choose_tile(node: Node, pool: Window, target: Target, lanes: int) -> Tile:
                 for deep, size in runs(units, vectors)
             ]
             cycles = sum(n * _cycles(channels, across, taps, *size) for n, *size in sizes)
+            steps = taps * channels.depth
+            if lanes > 1 and 4 * lanes * vectors * steps > NEAREST_CACHE:
+                fetching = -(-width // columns) * units * steps * _CYCLES_PER_FAR_VECTOR
+                cycles = max(cycles, fetching)  # every tile rereads its weights from further away
             cycles *= repeats * height / rows * (1 + len(sizes) / 200)  # each size is more code
             options.append(Tile(rows, columns, vectors, cycles))
     return min(options, key=lambda tile: tile.cycles)

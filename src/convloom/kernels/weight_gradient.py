@@ -12,11 +12,11 @@ from convloom.kernels.contraction import Pair, Span, contract, fits, runs, tile_
 from convloom.kernels.index import Index, lane
 from convloom.kernels.maths import LANE_SUMS, lane_sums
 from convloom.kernels.scope import Count, Scope
+from convloom.kernels.target import NEAREST_CACHE
 from convloom.kernels.values import where
 
 Range = tuple[Index, int]
 Runs = list[tuple[int, int]]
-_NEAREST_CACHE = 20 * 1024
 _LEAST_POSITIONS = 64  # in a block, or summing the lanes would take much of its time
 
 
@@ -82,7 +82,7 @@ class WeightGradient:
     def _bundles(self, tiles: Runs, rows: int) -> Runs:
         """Runs of as many outputs as keep their gradients in the nearest cache."""
         depth = rows * self.width * (1 if is_per_item(self.node) else self.scope.items)
-        fitting = _NEAREST_CACHE // (4 * self.scope.samples * depth * self.tile.outputs)
+        fitting = NEAREST_CACHE // (4 * self.scope.samples * depth * self.tile.outputs)
         (count, size), *rest = tiles
         together = max(n for n in range(1, max(1, min(fitting, 4)) + 1) if count % n == 0)
         return [(count // together, size * together), *rest]

@@ -66,7 +66,7 @@ class Compiled:
             arrays.append(np.empty((samples, *shape), dtype))
         results = arrays[len(inputs) :]
         if samples and results:
-            self.variant(samples)(samples, [*map(address, arrays)], clocked=clocked)
+            self.variant(samples).run(samples, [*map(address, arrays)], clocked=clocked)
         if len(results) == len(self.graph.outputs):
             return tuple(results)
         return tuple(

@@ -123,7 +123,7 @@ class Executable:
         schedule = self.schedule(-(-samples // self.program.machine.samples))
         return [int(row[runtime.Step.TICKS]) for row in schedule.steps]
 
-    def __call__(self, samples: int, addresses: list[Any], *, clocked: bool = False) -> None:
+    def run(self, samples: int, addresses: list[Any], *, clocked: bool = False) -> None:
         """Run on the contiguous inputs and outputs that lie at `addresses`."""
         try:
             call = self._idle.pop()

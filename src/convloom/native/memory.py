@@ -1,7 +1,6 @@
 """Aligned memory and its addresses."""
 
 import ctypes
-from typing import Any
 
 import numpy as np
 
@@ -9,15 +8,19 @@ from convloom.graph import Array
 from convloom.kernels.layout import CACHE_LINE
 
 
-def address(array: Any) -> int:
-    """Of a contiguous array. The first way is several times quicker, but needs a writable one."""
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    except TypeError:
-        return int(array.ctypes.data)
+def address(array: Array) -> int:
+    """Where the data starts. `array.ctypes.data` takes a tenth of a small net's whole run.
+
+    NumPy's binary interface fixes this pointer as the first field after Python's object header.
+    """
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def zeroed(size: int) -> Array:
-    """Bytes that start a cache line, with one to spare. Untouched pages cost nothing."""
-    memory = np.zeros(size + 2 * CACHE_LINE, np.uint8)
+    """Bytes that start a cache line, with one to spare.
+
+    NumPy asks for huge pages for a large empty array, but not for one of zeros.
+    """
+    memory = np.empty(size + 2 * CACHE_LINE, np.uint8)
+    memory.fill(0)
     return memory[-address(memory) % CACHE_LINE :][: size + CACHE_LINE]

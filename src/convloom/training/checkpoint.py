@@ -1,4 +1,4 @@
-"""All that a run needs to go on, as one safetensors file. docs/training.md gives the format."""
+"""All that a run needs to go on, as one safetensors file. docs/formats.md gives the format."""
 
 import hashlib
 import json

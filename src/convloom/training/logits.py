@@ -6,9 +6,9 @@ import numpy as np
 
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Graph, format_shape
-from convloom.graph.ops.elementwise import Div, Exp, HardSigmoid, Identity, Log, Sigmoid
+from convloom.graph.ops.elementwise import Identity, Log
 from convloom.graph.ops.movement import Reshape, reshaped
-from convloom.graph.ops.normalization import Softmax
+from convloom.passes.squashing import squashed_logits
 
 
 def up_to_logits(graph: Graph) -> Graph:
@@ -27,10 +27,7 @@ def up_to_logits(graph: Graph) -> Graph:
         )
     while isinstance(last.op, Reshape | Identity | Log):
         last = last.inputs[0]
-    if isinstance(last.op, Softmax | Sigmoid | HardSigmoid):
-        logits = last.inputs[0]
-    elif isinstance(last.op, Div) and isinstance(last.inputs[0].op, Exp):  # a softmax spelled out
-        logits = last.inputs[0].inputs[0]
+    logits = squashed_logits(last) or logits
     return replace(graph, outputs=(reshaped(logits, (logits.type.size,)),))
 
 

@@ -123,21 +123,21 @@ class NativeEngine:
             *inputs, loss, rate, first, second = place
             if count:
                 source.take(step_rows, axis=0, out=self._staged, mode="clip")
-                self._backward(
+                self._backward.run(
                     round_up(count, lanes), [staged, *inputs, *variables, loss, *results]
                 )
             else:
                 self._gradient.vector[:] = 0
             if self.task.all_reduce:
                 self.task.all_reduce(self._gradient.vector)
-            self._update(1, [rate, first, second, *vectors])
+            self._update.run(1, [rate, first, second, *vectors])
         return np.asarray(np.where(present, losses, 0).sum(1, dtype=np.float64))
 
     def logits(self, samples: Array) -> Array:
         samples = np.ascontiguousarray(samples, self.task.sample_type)
         logits = np.empty((len(samples), *self.task.graph.outputs[0].shape), np.float32)
         if len(samples):
-            self._forward(len(samples), [address(samples), *self._variables, address(logits)])
+            self._forward.run(len(samples), [address(samples), *self._variables, address(logits)])
         return logits
 
     def state(self) -> State:
