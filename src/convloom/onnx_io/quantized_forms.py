@@ -35,7 +35,7 @@ def in_qdq_form(graph: onnx.GraphProto, constants: Mapping[str, Array]) -> onnx.
     if not any(node.op_type in ("QuantizeLinear", *_FUSED) for node in graph.node):
         return graph
     makers = {name: node for node in graph.node for name in node.output}
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         whole = _integer_weights(node, makers, constants) or _lookup(node, makers, constants)
         nodes += [whole] if whole else _unfused(node)

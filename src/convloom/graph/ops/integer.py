@@ -243,7 +243,7 @@ def fits_32_bits(node: Node) -> bool:
     if not isinstance(node.op, Accumulating):
         return True
     low, high = node.op.accumulator_range(node)
-    shift = node.op.shift if isinstance(node.op, IntAverage) else 0
+    shift: Array | int = node.op.shift if isinstance(node.op, IntAverage) else 0
     if isinstance(node.op, IntConv):
         shift = node.inputs[3].value
     worst = np.maximum(high, -low) * 2.0**shift + len(CODES) * MAX_DIVISOR
