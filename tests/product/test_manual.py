@@ -24,7 +24,8 @@ def blocks(page):
 
 
 def command_lines(text):
-    return [line for line in text.replace("\\\n", " ").splitlines() if line.startswith("convloom ")]
+    """A command goes on after a backslash, and inside quotes."""
+    return re.findall(r'^convloom (?:"[^"]*"|.)*', text.replace("\\\n", " "), re.M)
 
 
 def exit_status(line, monkeypatch):

@@ -5,8 +5,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-import numpy as np
-
 from convloom.compiler.costs import Machine
 from convloom.compiler.lowering import lowered
 from convloom.compiler.stages import Stage, in_stages
@@ -60,8 +58,7 @@ class Program:
         for operand, times in uses.items():
             first, last = self.stages[times[0]], self.stages[times[-1]]
             if isinstance(operand, Table) or operand in steps.known:
-                size = operand.size if isinstance(operand, Table) else self.layouts[operand].bytes
-                pools[Space.CONSTANT, operand][operand] = Lifetime(size, 0, 0)
+                pools[Space.CONSTANT, operand][operand] = Lifetime(self._size(operand), 0, 0)
                 continue
             layout, span = self.layouts[operand], (times[0], times[-1])
             space, size = Space.ITEM, layout.bytes
@@ -88,13 +85,20 @@ class Program:
             return 0
         return stage.band * rows * layout.strides[1] * BYTES[layout.element]
 
-    def write_constants(self, memory: Array) -> None:
-        """Fill the CONSTANT space, one operand at a time so that no second copy of all is held."""
-        for operand, place in self.places.items():
-            if place.space is not Space.CONSTANT:
-                continue
+    def constants(self, memory: Array) -> Array:
+        """Fill `memory` as the CONSTANT space.
+
+        The largest go first, so that their working copies are gone before all of it is resident.
+        """
+        places = [item for item in self.places.items() if item[1].space is Space.CONSTANT]
+        for operand, place in sorted(places, key=lambda item: -self._size(item[0])):
+            own = memory[place.offset :][: self._size(operand)]
+            own.fill(0)
             if isinstance(operand, Table):
-                content = operand.arrange(*map(evaluate_known, operand.sources))
-                memory[place.offset :][: operand.size] = content.reshape(-1).view(np.uint8)
+                operand.write(own, *map(evaluate_known, operand.sources))
             else:
-                self.layouts[operand].view(memory[place.offset :])[...] = evaluate_known(operand)
+                self.layouts[operand].view(own)[...] = evaluate_known(operand)
+        return memory
+
+    def _size(self, operand: Node | Table) -> int:
+        return operand.size if isinstance(operand, Table) else self.layouts[operand].bytes

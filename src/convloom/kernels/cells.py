@@ -7,7 +7,7 @@ from functools import lru_cache, reduce, singledispatch
 
 import numpy as np
 
-from convloom.graph import Node, Op, Shape, Slide
+from convloom.graph import Array, Node, Op, Shape, Slide
 from convloom.graph.ops.formula import Cellwise
 from convloom.graph.ops.lowered import Lookup
 from convloom.graph.ops.movement import Pad, Reshape, Take, Transpose
@@ -125,7 +125,7 @@ def _(op: Take, node: Node, point: Point, scope: Scope) -> Point:
     elif (repeats := cells.count(0)) and cells == tuple(i // repeats for i in range(len(cells))):
         at = at // repeats
     else:
-        table = Table(4 * len(cells), lambda: np.array(cells, np.int32))
+        table = Table(4 * len(cells), lambda memory: np.copyto(memory.view(np.int32), cells))
         found = scope.k.load(scope.base(table, "i32") + at).cast("index")
         found.bounds = (min(cells), max(cells))
         at = Index.of(found)
@@ -156,11 +156,15 @@ def _read_or(cells: Cells, x: Node, point: Point, outside: float) -> Value:
     return where(all_of(*tests), value, outside) if tests else value
 
 
+def _write_floats(memory: Array, values: Array) -> None:
+    memory.view(np.float32)[:] = values.ravel()
+
+
 @cell.register
 def _(op: Lookup, node: Node, point: Point, cells: Cells) -> Value:
     x, entries = node.inputs
     code = Index.of(cells.read(x, point).cast("i32").cast("index")) + op.offset
-    table = Table(4 * entries.type.size, np.ascontiguousarray, (entries,))
+    table = Table(4 * entries.type.size, _write_floats, (entries,))
     row = point[0] * entries.shape[1] if entries.shape[0] > 1 else 0
     return cells.scope.k.load(cells.scope.base(table, "f32") + row + code)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from convloom.graph import Array, Node, Shape, Window
+from convloom.graph import Node, Shape, Window
 from convloom.kernels.contraction import runs
 from convloom.kernels.index import Index, IndexLike, Pointer, lane
 from convloom.kernels.language import Kernel
@@ -42,10 +42,10 @@ class Count(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`size` bytes of constants in an order that the kernel chose: `arrange(*known values)`."""
+    """`size` bytes of constants in an order that a kernel chose: `write(zeros, *values)`."""
 
     size: int
-    arrange: Callable[..., Array]
+    write: Callable[..., None]
     sources: tuple[Node, ...] = ()
 
 

@@ -52,11 +52,11 @@ class PackedWeights(StoredWeights):
         table = Table(4 * words, self._arrange, (node.inputs[1],))
         self.base = scope.base(table, "i32" if self.channels.paired else "f32")
 
-    def _arrange(self, weight: Array) -> Array:
+    def _arrange(self, memory: Array, weight: Array) -> None:
         channels = self.channels
         pair, dtype = (2, np.int16) if channels.paired else (1, np.float32)
         cells = weight.reshape(channels.groups, channels.outputs, channels.inputs, -1)
-        packed = np.zeros((channels.groups, sum(self.sizes) * self.steps * pair), dtype)
+        packed = memory.view(dtype).reshape(channels.groups, -1)
         start = 0
         for size in self.sizes:
             tile = cells[:, start : start + size].transpose(0, 3, 2, 1)  # group, tap, input, output
@@ -66,7 +66,6 @@ class PackedWeights(StoredWeights):
                 part = tile[:, :, half::pair]
                 place[:, :, : part.shape[2], : part.shape[3], half] = part
             start += size
-        return packed
 
     def vectors(self, outputs: Outputs) -> list[Index]:
         size = outputs.size if self.channels.depthwise else self._width(outputs)

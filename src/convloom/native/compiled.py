@@ -23,6 +23,7 @@ from convloom.native.memory import address
 from convloom.passes.fold_batch_norm import fold_batch_norm
 from convloom.wording import counted
 
+_WORTH_FOLDING = 100_000  # weights; past this, a copy of them costs more than scaling the outputs
 _LARGEST_ITEM_BYTES = 8 << 20  # of a tensor; past this, one sample at a time always wins
 
 
@@ -88,7 +89,7 @@ class Compiled:
 
     def _simplified(self, in_lanes: int) -> Graph:
         graph = replace(self.graph, outputs=tuple(self._computed), output_names=())
-        graph = shaped_for_kernels(fold_batch_norm(graph, warn=False))
+        graph = shaped_for_kernels(fold_batch_norm(graph, warn=False, most_weights=_WORTH_FOLDING))
         return pooled_early(expanded(centred(graph, prefer_pairs=in_lanes == 1)))
 
     @cached_property

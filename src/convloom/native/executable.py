@@ -16,7 +16,7 @@ from convloom.kernels.layout import CACHE_LINE
 from convloom.kernels.scope import Count, Operand
 from convloom.native import runtime
 from convloom.native.jit import Library
-from convloom.native.memory import address, zeroed
+from convloom.native.memory import address, aligned, zeroed
 from convloom.native.runtime import Frame
 from convloom.native.threads import workers
 from convloom.passes.arena import round_up
@@ -105,8 +105,7 @@ class Executable:
         self.steps = [step for stage in program.stages for step in stage.steps]
         self.cycles = sum(step.cycles for step in self.steps)
         self._library = Library([step.kernel for step in self.steps])
-        self.constants = zeroed(program.sizes[Space.CONSTANT])
-        program.write_constants(self.constants)
+        self.constants = program.constants(aligned(program.sizes[Space.CONSTANT]))
         self._whole = Schedule(program, self._library, split=False)
         # Splitting takes one item after another, so it suits only a program that is all per item.
         splits = all(step.per_item for step in self.steps)

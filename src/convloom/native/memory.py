@@ -16,11 +16,14 @@ def address(array: Array) -> int:
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
-def zeroed(size: int) -> Array:
-    """Bytes that start a cache line, with one to spare.
-
-    NumPy asks for huge pages for a large empty array, but not for one of zeros.
-    """
+def aligned(size: int) -> Array:
+    """Bytes that start a cache line, with one to spare."""
     memory = np.empty(size + 2 * CACHE_LINE, np.uint8)
-    memory.fill(0)
     return memory[-address(memory) % CACHE_LINE :][: size + CACHE_LINE]
+
+
+def zeroed(size: int) -> Array:
+    """NumPy asks for huge pages for a large empty array, but not for one of zeros."""
+    memory = aligned(size)
+    memory.fill(0)
+    return memory

@@ -3,6 +3,7 @@
 With g = scale / sqrt(variance + epsilon), BatchNorm(W·x + b) = (g·W)·x + g·(b - mean) + shift.
 """
 
+import math
 import warnings
 
 import numpy as np
@@ -15,7 +16,7 @@ from convloom.graph.ops.normalization import BatchNorm
 from convloom.passes.fold_constants import has_value
 
 
-def fold_batch_norm(graph: Graph, *, warn: bool = True) -> Graph:
+def fold_batch_norm(graph: Graph, *, warn: bool = True, most_weights: float = math.inf) -> Graph:
     """Each folded layer keeps its name. One whose output something else reads stays as it is."""
     untrained: list[str] = []
 
@@ -26,6 +27,8 @@ def fold_batch_norm(graph: Graph, *, warn: bool = True) -> Graph:
             )
         position = next((i for i, x in enumerate(inputs) if x.type.batched), 0)
         if not inputs or not _takes_folding(inputs[position]):
+            return None
+        if inputs[position].inputs[1].type.size > most_weights:
             return None
         step = _affine(node, inputs, position) if graph.only_user(node.inputs[position]) else None
         if step and isinstance(node.op, BatchNorm) and _looks_untrained(*inputs[3:]):
