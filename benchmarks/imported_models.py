@@ -57,6 +57,14 @@ def varied_net(layers):
     return [[cl.conv(8 + index, 3, padding="same"), cl.relu()] for index in range(layers)]
 
 
+def deep_net(layers):
+    """The same ten widths over and over. Each layer's own slope keeps its last kernel distinct."""
+    return [
+        [cl.conv(8 + index % 10 * 11, 3, padding="same"), cl.leaky_relu((1 + index) / 1000)]
+        for index in range(layers)
+    ]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("resnet18", type=Path)
@@ -69,10 +77,11 @@ def main():
             export(pretrained(net, source), path)
             report_agreement(net, path)
             report_cold_start(path)
-        for layers in (10, 100):
-            path = folder / f"varied-{layers}.onnx"
-            cl.export(varied_net(layers), "onnx", path, input_shape=(3, 16, 16))
-            report_cold_start(path)
+        for net in (deep_net, varied_net):
+            for layers in (10, 100):
+                path = folder / f"{net.__name__}-{layers}.onnx"
+                cl.export(net(layers), "onnx", path, input_shape=(3, 16, 16))
+                report_cold_start(path)
 
 
 if __name__ == "__main__":

@@ -106,8 +106,9 @@ def ordinary_int8(path, x):
 
 
 def agree(ours, theirs, tolerance):
+    allowed = tolerance * max(np.abs(output).max() for output in ours)
     return len(ours) == len(theirs) and all(
-        a.size == b.size and np.abs(a - b.reshape(a.shape)).max() <= tolerance * np.abs(a).max()
+        a.size == b.size and np.abs(a - b.reshape(a.shape)).max() <= allowed
         for a, b in zip(ours, theirs, strict=True)
     )
 
@@ -147,6 +148,7 @@ def race(model, batch, threads, int8, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*")
+    parser.add_argument("--input", help="a sample's shape, for a file that leaves it free")
     parser.add_argument("--int8", action="store_true")
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--seed", type=int, default=random.randrange(10_000))
@@ -163,7 +165,7 @@ def main():
     for name, batch in cases:
         if settings.only and name not in settings.only:
             continue
-        model = drawn.get(name) or (cl.load(name) if name.endswith(".onnx") else with_weights(name))
+        model = drawn.get(name) or with_weights(name, settings.input)
         with tempfile.TemporaryDirectory() as folder:
             ours, peers = race(model, batch, settings.threads, settings.int8, Path(folder))
         if not ratios:

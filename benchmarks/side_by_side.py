@@ -3,14 +3,15 @@
 import random
 import statistics
 import time
+from dataclasses import replace
 
 import convloom as cl
-from convloom.model import Model
 from convloom.passes.initialise import seeded
 
 
 def with_weights(model, input_shape=None):
-    return Model(seeded(cl.load(model, input_shape).graph, seed=0))
+    loaded = cl.load(model, input_shape)
+    return replace(loaded, graph=seeded(loaded.graph, seed=0))
 
 
 def drawn_nets(seed):
