@@ -4,13 +4,13 @@ from convloom.graph import Graph, Input, Node, Window
 from convloom.graph.ops.convolution import Conv, ConvWeightGradient
 from convloom.graph.ops.formula import Cellwise
 from convloom.graph.ops.lowered import Lookup, is_per_item
-from convloom.graph.ops.movement import Concat, Pad, Reshape
+from convloom.graph.ops.movement import Concat, Pad
 from convloom.graph.ops.pooling import Pool, Winner
 from convloom.graph.ops.reduction import Reduce
 from convloom.graph.ops.tiles import FromTiles
 from convloom.kernels.cells import VIEWS
 from convloom.kernels.emit import ADDRESSING, ANCHORS
-from convloom.kernels.scope import Group
+from convloom.kernels.scope import Group, only_relabels
 
 _MOST_MEMBERS = 24
 _MOST_FUSED_TAPS = 4  # a pool's whole window must fit the register tile, with room for channels
@@ -41,7 +41,7 @@ class Fusion:
         is_output = node in self.graph.outputs
         if offer and is_output and (offer[1] or not isinstance(node.op, Cellwise)):
             offer = None
-        if offer and (not is_view or _only_relabels(node)) and self._admits(node, *offer):
+        if offer and (not is_view or only_relabels(node)) and self._admits(node, *offer):
             group, zone = self._home[offer[0]], offer[1]
             if is_output:  # stored on the way, as an optimiser's moments are
                 self.groups[node] = group
@@ -79,7 +79,7 @@ class Fusion:
             return None
         group, op = self._home[user], user.op
         root = group.outputs[0]
-        if isinstance(op, Cellwise | Lookup) or _only_relabels(user):
+        if isinstance(op, Cellwise | Lookup) or only_relabels(user):
             return (root, self._zone[user]) if user.type.size == node.type.size else None
         if isinstance(op, Winner) and user is not root:
             user = next(other for other in self.graph.users[node] if other is not user)
@@ -109,12 +109,6 @@ class Fusion:
 
 def _tiles_exactly(window: Window) -> bool:
     return window == Window.of(window.kernel, window.kernel)
-
-
-def _only_relabels(node: Node) -> bool:
-    return isinstance(node.op, Reshape) and (
-        [n for n in node.shape if n > 1] == [n for n in node.inputs[0].shape if n > 1]
-    )
 
 
 def _must_be_stored(view: Node, user: Node) -> bool:

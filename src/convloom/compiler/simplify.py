@@ -70,9 +70,10 @@ def shaped_for_kernels(graph: Graph) -> Graph:
 
 
 def _spatial_zeros(x: Node) -> Pad | None:
-    op = x.op
-    zeros = isinstance(op, Pad) and (op.mode, op.value, op.widths[0]) == ("constant", 0, (0, 0))
-    return op if zeros and isinstance(op, Pad) else None
+    match x.op:
+        case Pad(mode="constant", value=0, widths=((0, 0), *_)) as pad:
+            return pad
+    return None
 
 
 def pooled_early(graph: Graph) -> Graph:

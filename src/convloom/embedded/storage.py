@@ -43,10 +43,6 @@ class View:
     def is_channels_last(self) -> bool:
         return np.array_equal(self.places, channels_last(self.places.shape))
 
-    @property
-    def is_row_major(self) -> bool:
-        return np.array_equal(self.places, row_major(self.places.shape))
-
     def place(self, position: IndexLike, channel: IndexLike) -> Index:
         """A cell of a view that is either channels last or row major."""
         channels = len(self.places)

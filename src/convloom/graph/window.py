@@ -125,9 +125,6 @@ class Window:
     def output_shape(self, sizes: Shape) -> Shape:
         return tuple(slide.output_size(size) for slide, size in self._over(sizes))
 
-    def padded_shape(self, sizes: Shape) -> Shape:
-        return tuple(slide.padded(size) for slide, size in self._over(sizes))
-
     def same(self, sizes: Shape, *, extra_before: bool = False) -> "Window":
         return Window(tuple(s.same(n, extra_before=extra_before) for s, n in self._over(sizes)))
 

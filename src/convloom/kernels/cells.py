@@ -18,7 +18,7 @@ from convloom.kernels.contraction import Span, points
 from convloom.kernels.index import Index, IndexLike, Pointer
 from convloom.kernels.language import all_of
 from convloom.kernels.maths import primitive
-from convloom.kernels.scope import Point, Scope, Table, relabel
+from convloom.kernels.scope import Point, Scope, Table, only_relabels, relabel
 from convloom.kernels.values import Value, equal, maximum, number, where
 
 _UNROLLED_TAPS = 9
@@ -98,7 +98,7 @@ def source_point(op: Op, node: Node, point: Point, scope: Scope) -> Point:
 @source_point.register
 def _(op: Reshape, node: Node, point: Point, scope: Scope) -> Point:
     source = node.inputs[0].shape
-    if [n for n in source if n > 1] == [n for n in op.shape if n > 1]:
+    if only_relabels(node):
         return relabel(point, op.shape, source)
     rest, found = flat_index(point, op.shape), []
     for size in reversed(source[1:]):

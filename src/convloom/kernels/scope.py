@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from convloom.graph import Node, Shape, Window
+from convloom.graph.ops.movement import Reshape
 from convloom.kernels.contraction import runs
 from convloom.kernels.index import Index, IndexLike, Pointer, lane
 from convloom.kernels.language import Kernel
@@ -151,6 +152,13 @@ class Scope:
             with self.k.loop(last.at_most(done + count), first.at_least(done)) as tile:
                 yield (tile - done) * size + start, size
             done, start = done + count, start + count * size
+
+
+def only_relabels(node: Node) -> bool:
+    """Whether `node` is a reshape that only adds or drops axes of size 1."""
+    return isinstance(node.op, Reshape) and (
+        [n for n in node.shape if n > 1] == [n for n in node.inputs[0].shape if n > 1]
+    )
 
 
 def relabel(point: Sequence[IndexLike], source: Shape, target: Shape) -> Point:
