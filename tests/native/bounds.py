@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 from convloom.kernels.index import Index, Pointer
-from convloom.kernels.language import If, Load, Loop, Store
+from convloom.kernels.language import Effect, If, Load, Loop, Store
 from convloom.kernels.values import BYTES, Value, number
 from convloom.native.compiler.program import Program, Space
 from convloom.native.kernels.scope import Count
@@ -59,10 +59,21 @@ def _with_checks(statements, limits):
     for statement in statements:
         if isinstance(statement, Loop | If):
             statement = replace(statement, body=_with_checks(statement.body, limits))
+        elif isinstance(statement, Effect) and statement.kind == "pin":
+            _follow(statement, limits)
         elif isinstance(statement, Load | Store):
             checked.append(_check(statement.pointer, limits))
         checked.append(statement)
     return checked
+
+
+def _follow(pin, limits):
+    """A pinned address has the limits of the one that it was worked out from."""
+    (place,) = pin.operands
+    if place.op == "add" and place.operands[0] in limits:
+        start, stop, code = limits[place.operands[0]]
+        moved = Index.of(place.operands[1])
+        limits[pin.name] = start - moved, stop - moved, code
 
 
 def _check(pointer, limits):

@@ -164,5 +164,9 @@ class Pointer:
     offset: Index = Index()  # noqa: RUF009  (an Index is never changed)
     word: ElementType | None = None
 
+    @property
+    def first_lane(self) -> "Pointer":
+        return Pointer(self.base, self.element, self.offset.split()[0], self.word)
+
     def __add__(self, offset: IndexLike) -> "Pointer":
         return Pointer(self.base, self.element, self.offset + offset, self.word)

@@ -24,12 +24,19 @@ class Target:
     int16_dot: Dot | None = INT16_PAIRS  # for Winograd's method, whose sums outgrow bytes
     bfloat16_dot: Dot | None = None
     permutes_bytes: bool = False  # one instruction looks bytes up in a table of two vectors
+    masks_lanes: bool = False  # one instruction gathers a bit from each lane
+    product_cycles: float = 0.5  # 1 where a vector is worked on half by half
+
+    @property
+    def least_lanes(self) -> int:
+        """Of a product. With fewer it is no quicker."""
+        return self.lanes // 2 if self.product_cycles == 1 else self.lanes
 
 
 SSE = Target(lanes=4, registers=16, fma=False)
-AVX2 = Target(lanes=8, registers=16)
+AVX2 = Target(lanes=8, registers=16, masks_lanes=True)
 AVX_VNNI = replace(AVX2, integer_dot=UNSIGNED_BYTES, int16_dot=FUSED_INT16_PAIRS)
-AVX512 = Target(lanes=16, registers=32, cache_bytes=1024 * 1024)
+AVX512 = Target(lanes=16, registers=32, cache_bytes=1024 * 1024, masks_lanes=True)
 AVX512_VNNI = replace(
     AVX512, integer_dot=UNSIGNED_BYTES, int16_dot=FUSED_INT16_PAIRS, permutes_bytes=True
 )

@@ -35,7 +35,7 @@ class Value:
     Leaves:  number (`detail`), lane (0, 1, 2...), name and variable (`detail` is the identifier).
     Binary:  add sub mul div rem min max and or xor shl shr less equal.
     Others:  where sqrt round fma splat cast bitcast shuffle (`detail` lists the lanes).
-    Native:  dot (`detail` is the `Dot`), saturate, permute, high_product.
+    Native:  dot (`detail` is the `Dot`), saturate, permute, high_product, bit_mask, lowest_bit.
     """
 
     __slots__ = (
@@ -192,6 +192,16 @@ def dot_product(dot: Dot, inputs: Value, weights: Value, total: Value) -> Value:
 def high_product(a: Operand, b: Operand) -> Value:
     """a * b / 2**31 of 32-bit integers, with halves rounded up."""
     return apply("high_product", a, b)
+
+
+def bit_mask(tests: Value) -> Value:
+    """A number whose bit i is lane i."""
+    return Value("bit_mask", "index", 1, (tests,))
+
+
+def lowest_bit(mask: Value, bits: int) -> Value:
+    """Which is the lowest that is set, in a number of `bits` bits other than 0."""
+    return apply("lowest_bit", mask, bounds=(0, bits - 1))
 
 
 def saturate(x: Value, element: ElementType) -> Value:

@@ -14,7 +14,7 @@ from convloom.native.compiler.passes import INFERENCE, LOWERING, after_each
 from convloom.native.compiler.program import Program
 from convloom.native.compiler.steps import Step
 from convloom.native.host import host
-from convloom.native.kernels.scope import Count, Operand
+from convloom.native.kernels.scope import Count, Operand, Workspace
 from convloom.support.files import write_atomically
 from convloom.support.wording import counted, printable
 
@@ -86,6 +86,8 @@ def _loop_nests(
 def _operand(operand: Operand, program: Program, names: Mapping[Node, str]) -> str:
     if isinstance(operand, Count):
         return f"the {operand.name.lower().replace('_', ' ')}"
+    if isinstance(operand, Workspace):
+        return f"{operand.size:,} bytes of workspace"
     if not isinstance(operand, Node):
         sources = f" from {_listed(operand.sources, names)}" if operand.sources else ""
         return f"{operand.size:,} bytes packed{sources}"

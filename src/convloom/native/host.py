@@ -37,6 +37,7 @@ class Processor:
                 target.AVX512_VNNI if self.has("avx512vnni") else target.AVX512,
                 bfloat16_dot=target.BFLOAT16_PAIRS if self.has("avx512bf16") else None,
                 permutes_bytes=self.has("avx512vbmi"),
+                product_cycles=1 if self.cpu == "znver4" else 0.5,
             )
         if self.has("avx2", "fma"):
             return target.AVX_VNNI if self.has("avxvnni") else target.AVX2

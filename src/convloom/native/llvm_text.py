@@ -137,6 +137,12 @@ class _Printer:
                 return self.emit(f"bitcast {self.typed(operands[0])} to {kind}")
             case "cast":
                 return self._cast(operands[0], value)
+            case "bit_mask":
+                bits = f"i{operands[0].lanes}"
+                mask = self.emit(f"bitcast {self.typed(operands[0])} to {bits}")
+                return self.emit(f"zext {bits} {mask} to {kind}")
+            case "lowest_bit":
+                return self.emit(f"call {kind} @llvm.cttz({self.typed(operands[0])}, i1 true)")
             case "pick":
                 return self.emit(f"extractelement {self._list(operands)}")
             case "intrinsic":
@@ -296,6 +302,8 @@ class _Printer:
                 return self.emit(f"extractvalue {{ i64, i1 }} {pair}, 0")
             case "call", [function, argument]:
                 self.lines.append(f"call void {function.removeprefix('ptr ')}({argument})")
+            case "pin", [value]:  # LLVM would move the work to where it is used, into a loop or not
+                return self.emit(f'call i64 asm sideeffect "", "=r,0"({value})')
             case "clock", []:
                 return self.emit("call i64 @llvm.readcyclecounter()")
             case "prefetch", [place]:

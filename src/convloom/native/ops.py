@@ -82,6 +82,11 @@ class DirectConv(Conv):
 
 
 @dataclass(frozen=True)
+class SparseConv(Conv):
+    """A convolution that skips the inputs that are zero."""
+
+
+@dataclass(frozen=True)
 class DotConv(Conv):
     """A convolution of narrow numbers, padded with `fill`. Integer sums start from a bias."""
 

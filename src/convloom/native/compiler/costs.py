@@ -14,8 +14,16 @@ from convloom.kernels.values import BYTES
 from convloom.native.choices import quickest
 from convloom.native.kernels.lookup import cycles_per_vector
 from convloom.native.kernels.outer_products import outer_tiles
-from convloom.native.kernels.tiling import choose_tile
-from convloom.native.ops import ELEMENTS, ChannelTable, Paired, Total, dot_of, is_per_item
+from convloom.native.kernels.tiling import choose_tile, sparse_tile
+from convloom.native.ops import (
+    ELEMENTS,
+    ChannelTable,
+    Paired,
+    SparseConv,
+    Total,
+    dot_of,
+    is_per_item,
+)
 from convloom.native.tiles import FromTiles, ToTiles
 
 # Bytes a cycle that one core draws from the shared cache, and from memory.
@@ -57,7 +65,11 @@ class Machine:
     def cycles(self, node: Node) -> float:
         match op := node.op:
             case Conv() | ConvInputGradient():
-                tile = choose_tile(node, Window(), self.target, self.target.lanes // self.samples)
+                if isinstance(op, SparseConv):
+                    tile = sparse_tile(node, self.target)
+                else:
+                    lanes = self.target.lanes // self.samples
+                    tile = choose_tile(node, Window(), self.target, lanes)
                 # Weights are fetched ahead, so the lesser of the two times mostly hides.
                 lesser, greater = sorted((tile.cycles, self._weight_traffic(node)))
                 return greater + lesser / 5 + self._tensor_traffic(node)

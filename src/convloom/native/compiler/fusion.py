@@ -35,6 +35,7 @@ from convloom.native.ops import (
     IntegerFormula,
     Rescale,
     Saturate,
+    SparseConv,
     is_per_item,
 )
 from convloom.native.tiles import FromTiles
@@ -121,7 +122,7 @@ class _Fusion:
         if isinstance(anchor.op, FromTiles):
             sizes = zip(anchor.op.patch, pool.op.window.planar, strict=True)
             return all(size % axis.kernel == 0 for size, axis in sizes)
-        return isinstance(anchor.op, Conv)
+        return isinstance(anchor.op, Conv) and not isinstance(anchor.op, SparseConv)
 
     def _add(self, node: Node, position: _Position) -> None:
         group, reduction = self._positions[node] = position

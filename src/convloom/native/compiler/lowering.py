@@ -12,6 +12,7 @@ from convloom.native.compiler.costs import Machine
 from convloom.native.compiler.mixed_precision import in_mixed_precision
 from convloom.native.compiler.polyphase import without_stride
 from convloom.native.compiler.simplify import expanded
+from convloom.native.compiler.sparsity import skipping_zeros
 from convloom.native.compiler.winograd import with_winograd
 from convloom.native.kernels.elements import VIEWS
 from convloom.native.kernels.emit import ADDRESSING, ANCHORS
@@ -39,7 +40,14 @@ def with_algorithms(graph: Graph, machine: Machine) -> Graph:
     if machine.training:
         graph = graph.rewrite(lambda n, inputs: without_stride(n.with_inputs(*inputs), machine))
         graph = in_mixed_precision(graph, machine)
-    return graph.rewrite(lambda node, inputs: with_winograd(node.with_inputs(*inputs), machine))
+    known = known_nodes(graph)
+
+    def rule(old: Node, inputs: tuple[Node, ...]) -> Node:
+        node = old.with_inputs(*inputs)
+        sparse = skipping_zeros(node, machine) if known.issuperset(old.inputs[1:]) else None
+        return sparse or with_winograd(node, machine)
+
+    return graph.rewrite(rule)
 
 
 def with_copies(graph: Graph, machine: Machine) -> Graph:

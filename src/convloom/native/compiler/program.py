@@ -15,7 +15,7 @@ from convloom.native.compiler.stages import Stage, in_stages
 from convloom.native.compiler.steps import Steps
 from convloom.native.kernels.halo import has_whole_rows
 from convloom.native.kernels.layout import CACHE_LINE, Layout
-from convloom.native.kernels.scope import PackedConstant
+from convloom.native.kernels.scope import Buffer, PackedConstant, Workspace
 from convloom.native.ops import is_per_item, is_stored_per_item
 from convloom.support.arena import Lifetime, plan_arena, round_up
 
@@ -45,26 +45,27 @@ class Program:
         stages = in_stages(steps.in_order(), steps.owner, machine.training)
         self.stages = list(self._with_halos(stages, steps))
         self.steps = [step for stage in self.stages for step in stage.steps]
-        self.places: dict[Node | PackedConstant, Place] = {}
+        self.places: dict[Buffer, Place] = {}
         self.sizes = dict.fromkeys(Space, 0)
         self.fills: list[tuple[Space, int, int, int]] = []  # from, to, and a byte other than 0
 
-        uses: dict[Node | PackedConstant, list[int]] = defaultdict(list)
+        uses: dict[Buffer, list[int]] = defaultdict(list)
         ends = {*self.graph.inputs, *self.graph.outputs}
         for time, stage in enumerate(self.stages):
             for operand in (operand for step in stage.steps for operand in step.operands):
-                if isinstance(operand, PackedConstant):
+                if isinstance(operand, PackedConstant | Workspace):
                     uses[operand].append(time)
                 elif isinstance(operand, Node) and operand not in ends:
                     uses[steps.owner.get(operand, operand)].append(time)
 
         # Memory whose halo is filled only once is reused only by tensors laid out alike.
-        pools: dict[tuple[Space, Hashable], dict[Node | PackedConstant, Lifetime]] = defaultdict(
-            dict
-        )
-        per_band: dict[Node | PackedConstant, int] = defaultdict(int)
+        pools: dict[tuple[Space, Hashable], dict[Buffer, Lifetime]] = defaultdict(dict)
+        per_band: dict[Buffer, int] = defaultdict(int)
         for operand, times in uses.items():
             first, last = self.stages[times[0]], self.stages[times[-1]]
+            if isinstance(operand, Workspace):
+                pools[Space.BAND, None][operand] = Lifetime(operand.size, times[0], times[-1])
+                continue
             if isinstance(operand, PackedConstant) or operand in steps.known:
                 pools[Space.CONSTANT, operand][operand] = Lifetime(self._size(operand), 0, 0)
                 continue
@@ -124,9 +125,9 @@ class Program:
             own.fill(0)
             if isinstance(operand, PackedConstant):
                 operand.write(own, *map(evaluate_known, operand.sources))
-            else:
+            elif isinstance(operand, Node):
                 self.layouts[operand].view(own)[...] = evaluate_known(operand)
         return memory
 
-    def _size(self, operand: Node | PackedConstant) -> int:
-        return operand.size if isinstance(operand, PackedConstant) else self.layouts[operand].bytes
+    def _size(self, operand: Buffer) -> int:
+        return self.layouts[operand].bytes if isinstance(operand, Node) else operand.size

@@ -92,8 +92,7 @@ class ConvolutionKernel:
                 self.weights.prefetch(outputs, step, self.nest.progress(rows, columns))
             elif self.scope.item is not None:  # the items take turns to fetch the next weights
                 turn = len(weights) + self.scope.item % len(weights)
-                first = replace(weights[0], offset=weights[0].offset.split()[0])
-                k.effect("prefetch", first + turn * self.scope.lanes)
+                k.effect("prefetch", weights[0].first_lane + turn * self.scope.lanes)
             shared = inputs(outputs.group * channels.inputs + c * channels.terms, u, v)
             return [(w, x) for w in weights for x in shared]
 
@@ -165,9 +164,9 @@ class ConvolutionKernel:
         scope, down, own = self.scope, rows.sweep, self._vectors(outputs)
         if self.x.type.rank < 3 or self.nest.loop_order is LoopOrder.FILTERS_ROWS_COLUMNS:
             return
-        if scope.root.shape == self.node.shape:
-            for channel, j in itertools.product(own, range(columns.count)):
-                scope.prefetch(scope.root, (channel, rows.output(rows.count), columns.output(j)))
+        for channel, j in itertools.product(own, range(columns.count)):
+            below = channel, rows.output(rows.count), columns.output(j)
+            scope.prefetch_epilogue(self.node.shape, below)
         if self.channels.depthwise:
             lowest = rows.source(0, Index(len(down.taps) - 1 if down.per_tap > 0 else 0))
             left, width = columns.source(0, Index()), columns.count * columns.sweep.per_output

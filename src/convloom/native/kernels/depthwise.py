@@ -15,7 +15,7 @@ def _words(k: Kernel, rows: Sequence[Pointer], lanes: int) -> list[Value]:
     """Vectors in which each 32-bit lane holds one channel's bytes, one from each of `rows`."""
     channels = rows[0].offset.lanes
     if len(rows) == 1:
-        first = Pointer(rows[0].base, rows[0].element, rows[0].offset.split()[0])
+        first = rows[0].first_lane
         parts = (first + at + lane(min(lanes, channels - at)) for at in range(0, channels, lanes))
         return [k.load(part).cast("i32").extended(lanes) for part in parts]
     width = -(-channels // lanes) * lanes

@@ -8,10 +8,11 @@ from convloom.native.kernels.convolution import ConvolutionKernel
 from convloom.native.kernels.layout import Halo
 from convloom.native.kernels.outer_products import OuterProducts
 from convloom.native.kernels.scope import Scope
+from convloom.native.kernels.sparse import SparseKernel
 from convloom.native.kernels.sweeps import sweeps
 from convloom.native.kernels.transposing import Transposition
 from convloom.native.kernels.weight_gradient import WeightGradient
-from convloom.native.ops import Total
+from convloom.native.ops import SparseConv, Total
 from convloom.native.tiles import FromTiles, ToTiles
 
 # These read their operands by address, so the operands must be in memory and not the caller's.
@@ -39,6 +40,8 @@ def emit(scope: Scope) -> None:
         mapping.emit_map(scope)
         return
     match anchor.op:
+        case SparseConv():
+            SparseKernel(scope, anchor).emit()
         case Conv() | ConvInputGradient():
             ConvolutionKernel(scope, anchor).emit()
         case ConvWeightGradient() as op:

@@ -56,7 +56,15 @@ class PackedConstant:
     sources: tuple[Node, ...] = ()
 
 
-Operand = Node | PackedConstant | Count
+@dataclass(frozen=True, eq=False)
+class Workspace:
+    """`size` bytes that a call has to itself."""
+
+    size: int
+
+
+Buffer = Node | PackedConstant | Workspace
+Operand = Buffer | Count
 
 
 @dataclass
@@ -103,7 +111,7 @@ class Scope:
         assert isinstance(found, Index)
         return found
 
-    def base(self, operand: Node | PackedConstant, element: ElementType) -> Pointer:
+    def base(self, operand: Buffer, element: ElementType) -> Pointer:
         if operand not in self.operands:
             self.operands[operand] = self.k.pointer_parameter("data", element)
         found = self.operands[operand]
@@ -164,11 +172,20 @@ class Scope:
             self._prefetched.add((node, line))
             self.k.effect("prefetch", self.base(node, layout.element) + offset)
 
+    def prefetch_epilogue(self, shape: Shape, point: Sequence[IndexLike]) -> None:
+        """The same, for all that the kernel stores or adds at a point of its anchor's `shape`."""
+        read = (
+            x for node in self.group.members if node is not self.group.anchor for x in node.inputs
+        )
+        for node in dict.fromkeys([self.root, *read]):
+            if node.shape == shape and node in self.layouts:
+                self.prefetch(node, point)
+
     def fetch(self, node: Node, point: Sequence[IndexLike], item: Index | None = None) -> None:
         """Start to fetch an element. It need not exist."""
         rows = dict(self.rows_per_part)
         pointer = self.pointer(node, point, item)
-        self.k.effect("prefetch", replace(pointer, offset=pointer.offset.split()[0]))
+        self.k.effect("prefetch", pointer.first_lane)
         self.rows_per_part = rows
 
     def fetch_for_next_tile(self, node: Node, point: Point) -> None:

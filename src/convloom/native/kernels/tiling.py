@@ -13,8 +13,12 @@ from convloom.native.choices import quickest
 from convloom.native.kernels.depthwise import MOST_HELD_TAPS, VECTORS_PER_LOAD
 from convloom.native.kernels.sweeps import UNROLLED_TAPS, Sweep, sweeps
 from convloom.native.ops import dot_of, is_depthwise, stand_in
+from convloom.support.arena import round_up
 
 _CYCLES_PER_FAR_VECTOR = 2.1
+SPARSE_BLOCK = 64  # channels, each with a bit of a mask
+_SPARSE_WEIGHTS = 24 * 1024  # the bytes of a block that stay in the nearest cache
+_CYCLES_PER_SPARSE_LOOP = 8  # of a mispredicted end; the products in flight hide the rest
 
 
 @dataclass(frozen=True)
@@ -95,9 +99,40 @@ def _tiles(node: Node, pool: Window, target: Target, lanes: int) -> dict[Tile, f
                 fetching = -(-width // columns) * units * steps * _CYCLES_PER_FAR_VECTOR
                 # Every tile rereads its weights from further away.
                 cycles = max(cycles, fetching + cycles / 20)
+            cycles *= _lanes_used(channels, target, lanes) / (units * lanes)
             cycles *= repeats * height / rows * (1 + len(sizes) / 200)  # each size is more code
             options.append(Tile(rows, columns, vectors, cycles))
     return {tile: tile.cycles for tile in options}
+
+
+def sparse_tile(node: Node, target: Target) -> Tile:
+    """Two positions, of which half the inputs are taken to be zero."""
+    filters, *sizes = planar_shape(node.shape)
+    depth = node.inputs[1].type.size // filters
+    blocks, units = -(-depth // SPARSE_BLOCK), -(-filters // target.lanes)
+
+    def cycles(vectors: int) -> float:
+        alone, both = (
+            max(n * target.product_cycles, 4) for n in (1.1 * vectors + 0.7, 2 * vectors)
+        )
+        masks = 2 * depth / target.lanes
+        total = depth / 4 * (2 * alone + both) + masks + blocks * 3 * _CYCLES_PER_SPARSE_LOOP
+        # Other estimates count half a cycle for a product.
+        return (total + blocks * vectors * 2) / (2 * target.product_cycles)
+
+    most = min(
+        units, (target.registers - 4) // 2, _SPARSE_WEIGHTS // (4 * target.lanes * SPARSE_BLOCK)
+    )
+    pairs = -(-math.prod(sizes) // 2)
+    tiles = (
+        Tile(1, 2, vectors, pairs * sum(n * cycles(size) for n, size in runs(units, vectors)))
+        for vectors in range(1, most + 1)
+    )
+    return quickest("tile", {tile: tile.cycles for tile in tiles})
+
+
+def _lanes_used(channels: Channels, target: Target, lanes: int) -> int:
+    return round_up(channels.outputs, lanes if channels.dot else min(lanes, target.least_lanes))
 
 
 def _words_per_tap(channels: Channels, across: Sweep) -> float:

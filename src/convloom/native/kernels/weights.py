@@ -92,8 +92,12 @@ class PackedWeights(StoredWeights):
             start += size
 
     def vectors(self, outputs: Outputs) -> list[Index]:
-        is_cut = self.channels.depthwise and not self.channels.dot  # to the lanes of its input
-        return vectors(Index(), outputs.size if is_cut else self._width(outputs), self.scope.lanes)
+        lanes, size = self.scope.lanes, self._width(outputs)
+        if self.channels.depthwise and not self.channels.dot:
+            size = outputs.size  # the lanes of its input
+        elif not self.channels.dot:
+            size = round_up(outputs.size, min(lanes, self.scope.target.least_lanes))
+        return vectors(Index(), size, lanes)
 
     def _width(self, outputs: Outputs) -> int:
         return round_up(outputs.size, self.scope.lanes)
