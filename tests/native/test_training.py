@@ -1,6 +1,7 @@
 """A training step with channels in the lanes, as large nets take it, in float32 and bfloat16."""
 
 import random
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,16 @@ import torch
 import convloom as cl
 from convloom.errors import ConvloomWarning
 from convloom.frontends.layers import build
+from convloom.graph.ops.convolution import Conv
 from convloom.graph.ops.loss import SoftmaxCrossEntropy
 from convloom.graph.passes.initialise import seeded
 from convloom.kernels.target import AVX2, AVX512, BFLOAT16_PAIRS, NEON
 from convloom.native.choices import overruled
-from convloom.native.compiler.costs import training_machine
+from convloom.native.compiler.costs import Machine, training_machine
 from convloom.native.compiler.program import Program, Space
+from convloom.native.kernels.scope import Count
+from convloom.native.memory import aligned
+from convloom.native.tiles import ToTiles
 from convloom.training import native
 from convloom.training.engine import Batches, Workload
 from convloom.training.native import NativeEngine
@@ -93,6 +98,55 @@ def test_random_nets_take_the_step_that_pytorch_takes(seed):
         assert error(ours, theirs) < 1e-4
 
 
+@pytest.mark.parametrize(
+    ("kernel", "padding", "shape"),
+    [(3, 1, "2x9x7"), ((2, 5), (0, 1), "2x6x9"), (4, "same", "2x13")],
+)
+def test_both_gradients_share_the_tiles_of_their_seed(kernel, padding, shape):
+    second = cl.conv(5, kernel, padding=padding)
+    graph = seeded(cl.load([cl.conv(3, 1), cl.tanh(), second, cl.flatten()], shape).graph, 0)
+    workload = workload_of(graph)
+
+    def last_method(topic, best, options):
+        if topic in ("lanes", "winograd", "input gradient"):
+            return options[-1]
+        return {"bundles": 2, "sum each item": True}.get(topic, best)
+
+    with overruled(last_method), bounds_checked():
+        found, _ = changes(NativeEngine, workload)
+        program = Program(StepGraphs(workload).gradients(), Machine(AVX2, 1, BATCH, True))
+    tiled = [n for n in program.graph.nodes if isinstance(n.op, ToTiles) and n.type.batched]
+    assert len(tiled) == 3  # x for the forward pass, the seed, and x for the weight gradient
+    assert error(found, pytorchs(workload)[0]) < 1e-4
+
+
+def test_kernels_fetch_what_their_level_keeps_before_it_is_needed():
+    net = "conv(16, 3, padding=1), batch_norm(), relu(), " * 2 + "flatten()"
+    workload = workload_of(seeded(cl.load(net, "16x16x16").graph, 0))
+    program = Program(StepGraphs(workload).gradients(), Machine(AVX512, 1, 256, True))
+    memory = program.constants(aligned(program.sizes[Space.CONSTANT]))
+    pitch, touched, fetched = program.pitch(Space.KEPT), defaultdict(set), defaultdict(set)
+    for stage in program.stages:
+        for step in (step for step in stage.steps if step.per_item):
+            for x in step.operands:
+                place = program.places.get(x)
+                if place and place.space is Space.KEPT and x.type.size > 1000:
+                    touched[step.level].add((place.offset, program.layouts[x].bytes))
+            if Count.KEPT in step.operands:
+                table = memory[program.places[step.operands[-1]].offset :][: 16 * stage.bands]
+                rows = table.view(np.int64).reshape(-1, 2).tolist()
+                fetched[step.level] |= {start % pitch for start, pace in rows if pace}
+    assert len(touched) >= 5
+    for level, runs in touched.items():
+        if any(
+            isinstance(s.group.anchor and s.group.anchor.op, Conv)
+            for s in program.steps
+            if s.level == level
+        ):
+            assert {start for start, _ in runs} <= fetched[level]
+        assert all(any(0 <= at - start < size for start, size in runs) for at in fetched[level])
+
+
 def test_batch_norm_keeps_bfloat16_and_sums_in_float32():
     net = "conv(16, 3, bias=False), batch_norm(), tanh(), " * 2 + "flatten(), dense(4)"
     workload = workload_of(seeded(cl.load(net, "4x9x9").graph, 0))
@@ -126,11 +180,12 @@ def test_a_new_engine_goes_on_with_the_same_bytes(precision):
     np.testing.assert_equal(unbroken.state(), resumed.state())
 
 
-def test_the_bytes_do_not_depend_on_the_threads():
+@pytest.mark.parametrize("bundles", [0, 3])
+def test_the_bytes_do_not_depend_on_the_threads(bundles):
     graph = seeded(
         cl.load("conv(32, 3), batch_norm(), relu(), conv(40, 3), flatten()", "3x26x26").graph, 0
     )
-    with in_channels():
+    with in_channels(bundles=bundles):
         one, two = (changes(NativeEngine, workload_of(graph, threads))[0] for threads in (1, 2))
     np.testing.assert_array_equal(one, two)
 

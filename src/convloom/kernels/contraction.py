@@ -42,7 +42,7 @@ def points(k: Kernel, spans: Sequence[Span]) -> Iterator[tuple[Index, ...]]:
         for at in range(Index.of(span.start).constant, Index.of(span.stop).constant):
             yield from ((Index(at), *rest) for rest in points(k, inner))
     else:
-        with k.loop(span.stop, span.start, span.hint) as counter:
+        with k.loop(span.stop, span.start, span.hint, span.at_most) as counter:
             yield from ((counter, *rest) for rest in points(k, inner))
 
 

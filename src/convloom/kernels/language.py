@@ -3,6 +3,7 @@
 Python's `for` unrolls; `with k.loop(n)` and the generators below emit a loop.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -46,6 +47,11 @@ class Loop:
     start: Index
     stop: Index
     body: list["Statement"]
+    at_most: float = math.inf  # rounds, where the bounds of its ends do not tell
+
+    @property
+    def rounds(self) -> float:
+        return min(self.at_most, (self.stop - self.start).bounds[1])
 
 
 @dataclass(frozen=True)
@@ -136,7 +142,9 @@ class Kernel:
             self.body = outer
 
     @contextmanager
-    def loop(self, stop: IndexLike, start: IndexLike = 0, hint: str = "i") -> Iterator[Index]:
+    def loop(
+        self, stop: IndexLike, start: IndexLike = 0, hint: str = "i", at_most: float = math.inf
+    ) -> Iterator[Index]:
         start, stop = Index.of(start), Index.of(stop)
         bounds = start.bounds[0], stop.bounds[1] - 1
         if stop - start == 1:
@@ -147,7 +155,7 @@ class Kernel:
                 yield Index(int(bounds[0]))
             return
         counter = self._name(hint, "index", bounds=bounds)
-        with self._block(Loop(counter, start, stop, [])):
+        with self._block(Loop(counter, start, stop, [], at_most)):
             yield Index.of(counter)
 
     @contextmanager

@@ -18,15 +18,25 @@ from convloom.native.compiler.stages import Stage
 from convloom.native.compiler.steps import Step
 from convloom.native.disk_cache import MODELS
 from convloom.native.jit import object_code
-from convloom.native.kernels.layout import CACHE_LINE
 from convloom.native.kernels.scope import Count, Operand
 from convloom.native.memory import aligned
+from convloom.native.runtime import Counter
 
 _WORTH_SHARING = 8_000  # the least cycles that repay sharing a phase with waiting threads
 
 # The slots of a call's frame. The addresses of the graph's inputs and outputs come last.
-ZERO, SAMPLES, ITEMS, *_SPACE_SLOTS, FIRST_END = range(4 + len(Space))
+ZERO, SAMPLES, ITEMS, BUNDLES, *_SPACE_SLOTS, FIRST_END = range(5 + len(Space))
 SLOT = dict(zip(Space, _SPACE_SLOTS, strict=True))
+
+
+class _Argument(NamedTuple):
+    """A row of the table of operands."""
+
+    slot: int = ZERO
+    offset: int = 0
+    counter: int = Counter.ITEM
+    stride: int = 0
+    per_band: int = 0
 
 
 class Tree(NamedTuple):
@@ -44,6 +54,7 @@ class Binary:
     names: Sequence[str]
     cycles: float  # for one item
     samples: int  # in an item
+    bundles: int  # the most tasks that the items make, or 0 for one each
     ends: int  # inputs and outputs
     pitches: Sequence[int]  # for each space, the bytes from one copy to the next
     fills: Sequence[Sequence[int]]  # a space, two offsets, and the byte that lies between them
@@ -62,8 +73,9 @@ class Binary:
             names=[step.name for step in steps],
             cycles=sum(step.cycles for step in steps),
             samples=program.machine.samples,
+            bundles=program.machine.bundles if program.sizes[Space.BUNDLE] else 0,
             ends=len(program.graph.inputs) + len(program.graph.outputs),
-            pitches=[_pitch(program, space) for space in Space],
+            pitches=list(map(program.pitch, Space)),
             fills=program.fills,
             whole=_Planner(program, split=False).phases(),
             split=_Planner(program, split=True).phases() if splits else None,
@@ -91,11 +103,6 @@ class Binary:
         return Binary(constants, code.tobytes(), **json.loads(fields.tobytes()))
 
 
-def _pitch(program: Program, space: Space) -> int:
-    """An odd count of cache lines, so that the same tensor of each item falls in another set."""
-    return program.sizes[space] | CACHE_LINE
-
-
 class _Planner:
     def __init__(self, program: Program, *, split: bool) -> None:
         self.program, self.split = program, split
@@ -121,24 +128,37 @@ class _Planner:
 
     def _sharing(self, phase: Sequence[Stage]) -> tuple[int, int]:
         per_item = self._per_item(phase[0])
-        task = sum(stage.cycles for stage in phase) / (1 if per_item else phase[0].bands)
+        share = self.program.machine.bundle if per_item else 1 / phase[0].bands
+        task = sum(stage.cycles for stage in phase) * share
         return per_item, max(2, math.ceil(_WORTH_SHARING / task))
 
-    def _operand(self, operand: Operand, stage: Stage, step: Step) -> tuple[int, ...]:
+    def _count(self, count: Count, stage: Stage) -> _Argument:
+        machine, pitch = self.program.machine, self.program.pitch
+        return {
+            Count.FIRST_PART: _Argument(per_band=stage.band),
+            Count.LAST_PART: _Argument(offset=stage.band, per_band=stage.band),
+            Count.SAMPLES_LEFT: _Argument(SAMPLES, stride=-machine.samples),
+            Count.ITEMS: _Argument(ITEMS),
+            Count.ITEM_BYTES: _Argument(offset=pitch(Space.KEPT)),
+            Count.BUNDLES: _Argument(BUNDLES),
+            Count.BUNDLE_BYTES: _Argument(offset=pitch(Space.BUNDLE)),
+            Count.TURN: _Argument(counter=Counter.TURN, stride=1),
+            Count.KEPT: _Argument(SLOT[Space.KEPT], stride=pitch(Space.KEPT)),
+        }[count]
+
+    def _operand(self, operand: Operand, stage: Stage, step: Step) -> _Argument:
         program = self.program
         if isinstance(operand, Count):
-            return {
-                Count.FIRST_PART: (ZERO, 0, 0, 0, stage.band),
-                Count.LAST_PART: (ZERO, stage.band, 0, 0, stage.band),
-                Count.SAMPLES_LEFT: (SAMPLES, 0, -program.machine.samples, 0, 0),
-                Count.ITEMS: (ITEMS, 0, 0, 0, 0),
-                Count.ITEM_BYTES: (ZERO, _pitch(program, Space.KEPT), 0, 0, 0),
-            }[operand]
+            return self._count(operand, stage)
         if isinstance(operand, Node) and operand in self._end_slots:
             size = program.layouts[operand].size * np.dtype(operand.type.dtype).itemsize
-            return self._end_slots[operand], 0, size * operand.type.batched, 0, 0
+            return _Argument(self._end_slots[operand], stride=size * operand.type.batched)
         place = program.places[operand]
-        size = _pitch(program, place.space)
-        per_item = place.space is Space.KEPT and step.per_item
-        per_thread = place.space is Space.BAND or (place.space is Space.ITEM and not self.split)
-        return SLOT[place.space], place.offset, size * per_item, size * per_thread, place.per_band
+        counter = {
+            Space.KEPT: Counter.ITEM if step.per_item else None,
+            Space.BUNDLE: Counter.BUNDLE if step.per_item else None,
+            Space.ITEM: None if self.split else Counter.THREAD,
+            Space.BAND: Counter.THREAD,
+        }.get(place.space)
+        stride = 0 if counter is None else program.pitch(place.space)
+        return _Argument(SLOT[place.space], place.offset, counter or 0, stride, place.per_band)

@@ -10,7 +10,7 @@ import numpy as np
 
 from convloom.graph import Array
 from convloom.native import runtime
-from convloom.native.binary import FIRST_END, ITEMS, SAMPLES, SLOT, Binary, Tree
+from convloom.native.binary import BUNDLES, FIRST_END, ITEMS, SAMPLES, SLOT, Binary, Tree
 from convloom.native.compiler.program import Space
 from convloom.native.jit import Library
 from convloom.native.kernels.layout import CACHE_LINE
@@ -98,7 +98,8 @@ class Call:
         ends = struct.Struct(f"{executable.binary.ends}q")
         self.set_ends = partial(ends.pack_into, self.frame, 8 * _ENDS)
         self.samples, self.clocked, self.threads = -1, False, 1
-        size = round_up(8 * executable.tables(1).most_operands, 2 * CACHE_LINE)
+        words = len(runtime.Counter) + executable.tables(1).most_operands
+        size = round_up(8 * words, 2 * CACHE_LINE)
         self._scratch = zeroed(size * executable.threads)
         self._memory = {Space.CONSTANT: executable.binary.constants}
         self.frame[Frame.POOL] = self.workers.address
@@ -111,11 +112,12 @@ class Call:
     def prepare(self, executable: Executable, samples: int, clocked: bool) -> None:
         binary, frame = executable.binary, self.frame
         items = -(-samples // binary.samples)
-        tables = executable.tables(items)
+        bundles, tables = min(items, binary.bundles or items), executable.tables(items)
         is_split = tables is executable._split
         self.threads = executable.threads if items * binary.cycles > _WORTH_WAKING else 1
         self._reserve(binary, Space.SHARED, 1)
         self._reserve(binary, Space.KEPT, items)
+        self._reserve(binary, Space.BUNDLE, bundles)
         self._reserve(binary, Space.ITEM, 1 if is_split else self.threads)
         self._reserve(binary, Space.BAND, self.threads)
         for space, memory in self._memory.items():
@@ -123,6 +125,7 @@ class Call:
         frame[Frame.PHASES] = address(tables.phases)
         frame[Frame.PHASES_END] = address(tables.phases) + tables.phases.nbytes
         frame[Frame.ITEMS] = frame[Frame.SLOTS + ITEMS] = items
+        frame[Frame.BUNDLES] = frame[Frame.SLOTS + BUNDLES] = bundles
         frame[Frame.ROUNDS] = items if is_split else 1
         frame[Frame.THREADS], frame[Frame.CLOCKED] = self.threads, clocked
         frame[Frame.SLOTS + SAMPLES] = samples

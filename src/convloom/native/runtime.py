@@ -14,16 +14,19 @@ from convloom.kernels.values import Value, apply, equal, number, where
 
 Frame = IntEnum(
     "Frame",
-    "POOL PHASES PHASES_END ITEMS ROUNDS ROUND THREADS ARGUMENTS ARGUMENT_BYTES CLOCKED SLOTS",
+    "POOL PHASES PHASES_END ITEMS BUNDLES ROUNDS ROUND THREADS ARGUMENTS ARGUMENT_BYTES CLOCKED"
+    " SLOTS",
     start=0,
 )
 """One call. Phases that are not per item run ROUNDS times, for one item after another."""
 PhaseRow = IntEnum("PhaseRow", "STAGES STAGES_END PER_ITEM TASKS_TO_SHARE", start=0)
-"""Its tasks are the items, or else the bands of its one stage."""
+"""Its tasks are bundles of neighbouring items, or else the bands of its one stage."""
 StageRow = IntEnum("StageRow", "STEPS STEPS_END BANDS", start=0)
 StepRow = IntEnum("StepRow", "OPERANDS OPERANDS_END FUNCTION TICKS", start=0)
-OperandRow = IntEnum("OperandRow", "SLOT OFFSET PER_ITEM PER_THREAD PER_BAND", start=0)
+OperandRow = IntEnum("OperandRow", "SLOT OFFSET COUNTER STRIDE PER_BAND", start=0)
 """An argument is the frame's slot, plus the offset, plus each stride times its count."""
+Counter = IntEnum("Counter", "THREAD BUNDLE ITEM TURN", start=0)
+"""The words before a thread's arguments. An item's TURN is its position in its bundle."""
 
 MOST_THREADS = 256
 
@@ -63,10 +66,23 @@ def _rows(k: Kernel, parent: Value, field: int, width: int) -> Iterator[Value]:
 
 def _run_task(k: Kernel, frame: Value, phase: Value, task: Value, thread: Value) -> None:
     per_item = k.load(_word(phase, PhaseRow.PER_ITEM)) > 0
-    item = where(per_item, task, k.load(_word(frame, Frame.ROUND)))
-    arguments = k.load(_word(frame, Frame.ARGUMENTS)) + thread * k.load(
+    counters = k.load(_word(frame, Frame.ARGUMENTS)) + thread * k.load(
         _word(frame, Frame.ARGUMENT_BYTES)
     )
+    k.store(_word(counters, Counter.THREAD), thread)
+    k.store(_word(counters, Counter.BUNDLE), task)
+    items, bundles = (k.load(_word(frame, field)) for field in (Frame.ITEMS, Frame.BUNDLES))
+    turn = k.load(_word(frame, Frame.ROUND))
+    first, stop = (where(per_item, (task + n) * items / bundles, turn + n) for n in (0, 1))
+    with k.loop(Index.of(stop), Index.of(first)) as item:
+        k.store(_word(counters, Counter.ITEM), item.value)
+        k.store(_word(counters, Counter.TURN), item.value - first)
+        _run_stages(k, frame, phase, task, counters)
+
+
+def _run_stages(k: Kernel, frame: Value, phase: Value, task: Value, counters: Value) -> None:
+    per_item = k.load(_word(phase, PhaseRow.PER_ITEM)) > 0
+    arguments = k.let(counters + 8 * len(Counter))
     clocked = k.load(_word(frame, Frame.CLOCKED)) > 0
     for stage in _rows(k, phase, PhaseRow.STAGES, len(StageRow)):
         bands = where(per_item, k.load(_word(stage, StageRow.BANDS)), task + 1)
@@ -74,10 +90,11 @@ def _run_task(k: Kernel, frame: Value, phase: Value, task: Value, thread: Value)
             for step in _rows(k, stage, StageRow.STEPS, len(StepRow)):
                 cursor = k.variable(arguments)
                 for operand in _rows(k, step, StepRow.OPERANDS, len(OperandRow)):
-                    slot, offset, *strides = (k.load(_word(operand, field)) for field in OperandRow)
+                    fields = (k.load(_word(operand, field)) for field in OperandRow)
+                    slot, offset, counter, stride, per_band = fields
                     value = k.load(_word(frame, Index.of(slot) + Frame.SLOTS)) + offset
-                    for stride, count in zip(strides, (item, thread, band.value), strict=True):
-                        value += stride * count
+                    value += stride * k.load(_word(counters, Index.of(counter)))
+                    value += per_band * band.value
                     k.store(_word(k.let(cursor)), value)
                     k.assign(cursor, cursor + 8)
                 with k.when(clocked):
@@ -157,7 +174,7 @@ def caller() -> Kernel:
         for phase in _rows(k, frame, Frame.PHASES, len(PhaseRow)):
             bands = k.load(_word(k.load(_word(phase, PhaseRow.STAGES)), StageRow.BANDS))
             per_item = k.load(_word(phase, PhaseRow.PER_ITEM)) > 0
-            tasks = where(per_item, k.load(_word(frame, Frame.ITEMS)), bands)
+            tasks = where(per_item, k.load(_word(frame, Frame.BUNDLES)), bands)
             alone = k.let(equal(owns, 0) | (tasks < k.load(_word(phase, PhaseRow.TASKS_TO_SHARE))))
             with k.when(alone), k.loop(Index.of(tasks)) as task:
                 _run_task(k, frame, phase, task.value, _int(0))

@@ -1,7 +1,7 @@
 """Lifetimes to offsets: the one planner behind native code, C and the peak that `explain` gives."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -34,6 +34,26 @@ def plan_arena(lifetimes: Mapping[Key, Lifetime], alignment: int = 1) -> Arena[K
     by_time = sorted(by_size, key=lambda key: lifetimes[key].first)
     plans = (_placed(keys, lifetimes, alignment) for keys in (by_size, by_time))
     return min(plans, key=lambda plan: plan.size)
+
+
+def plan_with_handovers(
+    lifetimes: Mapping[Key, Lifetime], periods: Sequence[Hashable], alignment: int = 1
+) -> Arena[Key]:
+    """Each takes the place of the last of its size to end in the period of its own first step."""
+    chains: dict[Key, Lifetime] = {}
+    heads: dict[Key, Key] = {}
+    for key, life in sorted(lifetimes.items(), key=lambda item: item[1].first):
+        ended = {
+            head: chain.last
+            for head, chain in chains.items()
+            if chain.size == life.size
+            and chain.last < life.first
+            and periods[chain.last] == periods[life.first]
+        }
+        head = heads[key] = max(ended, key=ended.__getitem__, default=key)
+        chains[head] = replace(chains.get(head, life), last=life.last)
+    arena = plan_arena(chains, alignment)
+    return Arena({key: arena.offsets[head] for key, head in heads.items()}, arena.size)
 
 
 def _placed(keys: list[Key], lifetimes: Mapping[Key, Lifetime], alignment: int) -> Arena[Key]:

@@ -11,7 +11,7 @@ from convloom.graph.ops.pooling import Pool
 from convloom.graph.ops.reduction import BatchSum, Reduce
 from convloom.kernels.target import Target
 from convloom.kernels.values import BYTES
-from convloom.native.choices import quickest
+from convloom.native.choices import choose, quickest
 from convloom.native.kernels.lookup import cycles_per_vector
 from convloom.native.kernels.outer_products import outer_tiles
 from convloom.native.kernels.tiling import choose_tile, sparse_tile
@@ -25,12 +25,14 @@ from convloom.native.ops import (
     is_per_item,
 )
 from convloom.native.tiles import FromTiles, ToTiles
+from convloom.support.arena import round_up
 
 # Bytes a cycle that one core draws from the shared cache, and from memory.
 _SHARED_CACHE, _MEMORY = 24, 7
 _LEAVES_SHARED_CACHE = 2 << 20  # a layer's weights above this belong to a net that does not fit
 _CYCLES_PER_LAYER = 4000  # to call its kernels for one item
 _BFLOAT16_GAIN = 1.2  # of the products of a small net, which only channels in the lanes get
+_LEAST_BUNDLES, _LARGEST_BUNDLE = 16, 8
 _PASSES = 6  # that a training step makes over a tensor, for each product that it takes part in
 _INSTRUCTIONS = {"exp": 16, "log": 30, "tanh": 28, "div": 8, "sqrt": 12}  # all others are one
 
@@ -55,6 +57,12 @@ class Machine:
     items: int = 1
     training: bool = False
     bfloat16: bool = False  # convolutions may round what they read
+    bundles: int = 0  # if set, the items make this many tasks, each with one weight gradient
+
+    @property
+    def bundle(self) -> float:
+        """How many items a task has."""
+        return max(1, self.items / self.bundles) if self.bundles else 1
 
     def vectors(self, node: Node) -> float:
         if self.samples > 1 and node.type.batched:
@@ -88,8 +96,10 @@ class Machine:
                     1.9 + elements / 20 if isinstance(op, ToTiles) else 1.2 + elements / 30
                 )
                 return self.vectors(image) * grid * elements * per_element
-            case BatchSum() | Total():
+            case BatchSum():
                 return self.vectors(node.inputs[0]) * self.items
+            case Total():
+                return self.vectors(node.inputs[0]) * self.items / self.bundle
             case Reduce():
                 return self.vectors(node.inputs[0])
             case Pool():
@@ -133,10 +143,20 @@ def training_machine(graph: Graph, batch: int, target: Target, bfloat16: bool = 
         tensors = (x for node in products for x in (node.inputs[0], node))
         sizes = [4 * machine.samples * x.type.size for x in tensors]
         spilled = sum(size for size in sizes if size > 2 * _LEAVES_SHARED_CACHE)
+        far = sum(size for size in sizes if size > target.cache_bytes / 4)
+        waiting = _PASSES * (spilled / _MEMORY + far / _SHARED_CACHE * 2 / 3)
         gain = _BFLOAT16_GAIN if machine.bfloat16 and machine.samples == 1 else 1
-        each = sum(map(machine.cycles, products)) / gain + _PASSES * spilled / _MEMORY
+        each = sum(map(machine.cycles, products)) / gain + waiting
         each += sum(map(machine.vectors, products)) + _CYCLES_PER_LAYER * len(products)
         return each * max(machine.items, 2)  # a lone item leaves a second core idle
 
-    machines = (Machine(target, n, -(-batch // n), True, bfloat16) for n in (target.lanes, 1))
+    # Bundles keep the sums of small items in cache. A large item would gain little by it.
+    largest = 4 * max((node.type.size for node in products), default=1)
+    bundle = max(1, min(target.cache_bytes // largest, _LARGEST_BUNDLE))
+    bundles = round_up(-(-batch // bundle), _LEAST_BUNDLES)
+    bundles = choose("bundles", bundles if bundles < batch else 0, (0, 1, 2))
+    machines = (
+        Machine(target, target.lanes, -(-batch // target.lanes), True, bfloat16),
+        Machine(target, 1, batch, True, bfloat16, bundles),
+    )
     return quickest("lanes", {machine: cycles(machine) for machine in machines})

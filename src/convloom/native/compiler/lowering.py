@@ -30,6 +30,8 @@ from convloom.native.ops import (
     known_nodes,
 )
 
+_LEAST_POSITIONS = 12  # of an item, for its products to hide the load and store of each sum
+
 
 def with_algorithms(graph: Graph, machine: Machine) -> Graph:
     """Each convolution stays direct, or takes Winograd's method where that is quicker.
@@ -42,12 +44,11 @@ def with_algorithms(graph: Graph, machine: Machine) -> Graph:
         graph = in_mixed_precision(graph, machine)
     known = known_nodes(graph)
 
-    def rule(old: Node, inputs: tuple[Node, ...]) -> Node:
+    def rule(old: Node, inputs: tuple[Node, ...]) -> Node | None:
         node = old.with_inputs(*inputs)
-        sparse = skipping_zeros(node, machine) if known.issuperset(old.inputs[1:]) else None
-        return sparse or with_winograd(node, machine)
+        return skipping_zeros(node, machine) if known.issuperset(old.inputs[1:]) else None
 
-    return graph.rewrite(rule)
+    return with_winograd(graph.rewrite(rule), machine)
 
 
 def with_copies(graph: Graph, machine: Machine) -> Graph:
@@ -73,16 +74,21 @@ def with_copies(graph: Graph, machine: Machine) -> Graph:
                 x = Copy("bfloat16")(x)
             is_packed = isinstance(op, Conv) and node.inputs[1] in known
             inputs = x, _changing_weights(node, weight, machine, is_packed)
-        if isinstance(op, ConvWeightGradient):
-            # Keep whichever is smaller until the batch is done: each item's sums, or its operands.
-            operands = sum(x.type.size for x in inputs) * machine.samples
-            if either(
-                "sum each item", (4 if machine.samples > 1 else 2) * node.type.size < operands
-            ):
-                return Total()(ItemWeightGradient(op.window, op.groups)(*inputs, name=node.name))
+        if isinstance(op, ConvWeightGradient) and _sums_each_item(node, machine):
+            return Total()(ItemWeightGradient(op.window, op.groups)(*inputs, name=node.name))
         return node.with_inputs(*inputs)
 
     return expanded(graph.rewrite(rule))
+
+
+def _sums_each_item(gradient: Node, machine: Machine) -> bool:
+    """Keep whichever is smaller until the batch is done: each bundle's sums, or its operands."""
+    sums, grad = gradient.type.size, gradient.inputs[1]
+    operands: float = sum(x.type.size for x in gradient.inputs) * machine.samples
+    has_depth = grad.type.size >= _LEAST_POSITIONS * grad.shape[0]
+    if has_depth and 4 * sums <= machine.target.cache_bytes // 2:
+        operands *= machine.bundle
+    return either("sum each item", (4 if machine.samples > 1 else 2) * sums < operands)
 
 
 def _changing_weights(node: Node, weight: Node, machine: Machine, is_packed: bool) -> Node:

@@ -83,7 +83,7 @@ def _product(node: Node, op: Conv | ConvInputGradient, dot: Dot, machine: Machin
 def _weight_gradient(node: Node, op: ConvWeightGradient, machine: Machine) -> Node:
     x, grad = node.inputs
     ways = [
-        winograd.with_winograd(node, machine),
+        winograd.weight_gradient(node, op, machine),
         _on_pairs(op, x, grad),
         *winograd.rounded_weight_gradients(node, op, machine, _on_pairs),
     ]

@@ -1,7 +1,7 @@
 """A program: stages of kernels, and a place in memory for everything that they touch."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
@@ -11,19 +11,23 @@ from convloom.kernels.values import BYTES
 from convloom.native.choices import either
 from convloom.native.compiler.costs import Machine
 from convloom.native.compiler.passes import LOWERING, after_all
+from convloom.native.compiler.prefetching import Run, fetch_ahead
 from convloom.native.compiler.stages import Stage, in_stages
 from convloom.native.compiler.steps import Steps
 from convloom.native.kernels.halo import has_whole_rows
 from convloom.native.kernels.layout import CACHE_LINE, Layout
 from convloom.native.kernels.scope import Buffer, PackedConstant, Workspace
 from convloom.native.ops import is_per_item, is_stored_per_item
-from convloom.support.arena import Lifetime, plan_arena, round_up
+from convloom.support.arena import Lifetime, plan_arena, plan_with_handovers, round_up
+
+_NEAR = 6  # times a core's own cache, for what it can count on in the shared one
 
 
 class Space(IntEnum):
     CONSTANT = 0
     SHARED = auto()  # one for the whole batch
     KEPT = auto()  # one per item, for what outlives its level
+    BUNDLE = auto()  # one per bundle of items, for its share of a weight gradient
     ITEM = auto()  # one per item in progress
     BAND = auto()  # one per thread, holding only the rows of the current band
 
@@ -44,7 +48,6 @@ class Program:
         self._refilled: set[Node] = set()
         stages = in_stages(steps.in_order(), steps.owner, machine.training)
         self.stages = list(self._with_halos(stages, steps))
-        self.steps = [step for stage in self.stages for step in stage.steps]
         self.places: dict[Buffer, Place] = {}
         self.sizes = dict.fromkeys(Space, 0)
         self.fills: list[tuple[Space, int, int, int]] = []  # from, to, and a byte other than 0
@@ -73,15 +76,21 @@ class Program:
             space, size = Space.ITEM, layout.bytes
             if not is_stored_per_item(operand):
                 space = Space.SHARED
+            elif not operand.type.batched:
+                space = Space.BUNDLE
             elif first.steps[0].level != last.steps[0].level or not first.steps[0].per_item:
-                space, span = Space.KEPT, (first.steps[0].level.number, last.steps[0].level.number)
+                space = Space.KEPT
             elif first is last and (band := self._band_bytes(operand, first)):
                 space, size, per_band[operand] = Space.BAND, band, -band
             keeps_halo = layout.has_halo and operand not in self._refilled
             pools[space, layout if keeps_halo else None][operand] = Lifetime(size, *span)
 
+        levels = [stage.steps[0].level for stage in self.stages]
         for (space, kind), lifetimes in pools.items():
-            arena = plan_arena(lifetimes, CACHE_LINE)
+            if space is Space.KEPT:  # what a level has just done with is still in cache
+                arena = plan_with_handovers(lifetimes, levels, CACHE_LINE)
+            else:
+                arena = plan_arena(lifetimes, CACHE_LINE)
             for operand, offset in arena.offsets.items():
                 self.places[operand] = Place(space, self.sizes[space] + offset, per_band[operand])
             start = self.sizes[space]
@@ -89,6 +98,29 @@ class Program:
             if isinstance(kind, Layout) and kind.fill:
                 self.fills.append((space, start, self.sizes[space], kind.fill))
         self.places |= {part: self.places[join] for part, join in steps.owner.items()}
+        is_far = machine.items * self.sizes[Space.KEPT] > _NEAR * machine.target.cache_bytes
+        if machine.training and either("fetch ahead", is_far):
+            self._fetch_ahead(steps.owner)
+        self.steps = [step for stage in self.stages for step in stage.steps]
+
+    def pitch(self, space: Space) -> int:
+        """From one copy to the next: an odd count of cache lines, so that each takes other sets."""
+        return self.sizes[space] | CACHE_LINE
+
+    def _fetch_ahead(self, owner: Mapping[Node, Node]) -> None:
+        kept = {
+            x: Run(place.offset, self._size(owner.get(x, x)))
+            for x, place in self.places.items()
+            if isinstance(x, Node) and place.space is Space.KEPT
+        }
+        pitch = self.pitch(Space.KEPT)
+        fetch_ahead(self.stages, kept, pitch, self.machine.target, self._row_per_band)
+
+    def _row_per_band(self, table: Array) -> PackedConstant:
+        constant = PackedConstant.of(table)
+        self.places[constant] = Place(Space.CONSTANT, self.sizes[Space.CONSTANT], table.strides[0])
+        self.sizes[Space.CONSTANT] += round_up(constant.size, CACHE_LINE)
+        return constant
 
     def _with_halos(self, stages: Sequence[Stage], steps: Steps) -> Iterator[Stage]:
         """A large tensor's halo is filled before each use, which frees its memory for others."""

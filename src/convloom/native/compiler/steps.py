@@ -163,7 +163,7 @@ class Steps:
         if not machine.training or write is not emit:
             write(scope)
             return scope, {}
-        scope.far = self._far(group, level)
+        scope.is_bundled, scope.far = machine.bundles > 0, self._far(group, level)
         key, nodes = likeness(group, self.layouts, (self.known, scope.far))
         if key in self._scopes:
             scope, originals = self._scopes[key]

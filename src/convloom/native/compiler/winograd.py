@@ -8,10 +8,23 @@ gradient is the same steps transposed.
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from convloom.graph import Constant, Input, Node, Op, TensorType, Window, WindowAxis, in_order
+from convloom.graph import (
+    Constant,
+    Graph,
+    Input,
+    Node,
+    Op,
+    Shape,
+    TensorType,
+    Window,
+    WindowAxis,
+    in_order,
+    planar_shape,
+)
 from convloom.graph.ops.convolution import Conv, ConvInputGradient, ConvWeightGradient
 from convloom.graph.ops.movement import Reshape, Scatter, Take, Transpose, per_channel, reshaped
 from convloom.kernels.target import BFLOAT16_PAIRS
@@ -33,6 +46,7 @@ from convloom.native.ops import (
     DotInputGradient,
     ExactQuotient,
     GradientDotConv,
+    SparseConv,
     dot_of,
     largest_products,
 )
@@ -115,6 +129,17 @@ class _Method:
         gather = FromTiles(*matrices, _picture(node, 2).shape[2:])
         sums = apply(products, self.tiles(x), self.spread(grad), name=self.name)
         return reshaped(gather(sums, name=self.name), node.shape)
+
+    def mirrored_weight_gradient(self, x: Node, grad: Node, shape: Shape) -> Node:
+        """For a method that takes the input gradient as a convolution, whose tiles it shares.
+
+        That convolution's own weight gradient, with x as the seed, is the one wanted, flipped.
+        """
+        products = ConvWeightGradient(_POINTWISE, self.points)
+        rows, columns = (transposed(t.weights)[::-1] for t in (self.rows, self.columns))
+        gather = FromTiles(rows, columns, planar_shape(shape[1:])[1:])
+        sums = products(self.spread(x), self.tiles(grad), name=self.name)
+        return reshaped(gather(sums, name=self.name), shape)
 
     def input_gradient(self, node: Node) -> Node:
         """The input's tiles overlap, so their gradients are added where they do."""
@@ -203,18 +228,29 @@ def as_convolution(node: Node, op: ConvInputGradient) -> Node | None:
     return Conv(Window.of(op.window.kernel, padding=padding))(grad, weight, name=node.name)
 
 
-def _input_gradient(node: Node, op: ConvInputGradient, machine: Machine) -> Node:
+def _input_gradient(
+    node: Node, op: ConvInputGradient, machine: Machine
+) -> tuple[Node, _Method | None]:
+    """With the method, if it is that of a convolution with the flipped weights."""
     grad, weight = node.inputs
     if not (method := _of_forward(op, node, weight, node.name, machine)):
-        return node
-    # The weight gradient has paid for the first step of the overlapping way.
-    shared = machine.cycles(method.spread(grad))
-    timed = {node: machine.cycles(node) * _WORTHWHILE}
+        return node, None
+    x = Input(node.type)()
+    cycles = partial(cycles_between, given=(x, grad, weight), machine=machine)
+    # Each way is timed with its weight gradient, which pays for the transform that they share.
+    usual = cycles(method.weight_gradient(ConvWeightGradient(op.window, 1)(x, grad)))
+    timed: dict[tuple[Node, _Method | None], float] = {
+        (node, None): machine.cycles(node) * _WORTHWHILE + usual
+    }
     overlapping = method.input_gradient(node)
-    timed[overlapping] = cycles_between(overlapping, node.inputs, machine) - shared
+    timed[overlapping, None] = cycles(overlapping) + usual - machine.cycles(method.spread(grad))
     if (flipped := as_convolution(node, op)) and (method := _best(flipped, machine)):
-        tiled = method.forward(flipped)
-        timed[tiled] = cycles_between(tiled, node.inputs, machine)
+        tiled, mirrored = (
+            method.forward(flipped),
+            method.mirrored_weight_gradient(x, grad, weight.shape),
+        )
+        timed[tiled, None] = cycles(tiled) + usual
+        timed[tiled, method] = cycles(tiled) + cycles(mirrored) - machine.cycles(method.tiles(grad))
     return quickest("input gradient", timed)
 
 
@@ -227,19 +263,36 @@ def rounded_weight_gradients(
     return [method.weight_gradient(node, apply) for method in _methods(forward, machine)]
 
 
-def with_winograd(node: Node, machine: Machine) -> Node:
-    """A convolution or one of its gradients, in the way that is estimated to be quickest."""
-    match op := node.op:
-        case DirectConv() | DotInputGradient():
+def weight_gradient(node: Node, op: ConvWeightGradient, machine: Machine) -> Node:
+    method = _of_forward(op, node.inputs[0], node, node.name, machine)
+    return method.weight_gradient(node) if method else node
+
+
+def with_winograd(graph: Graph, machine: Machine) -> Graph:
+    """Each convolution, and each of its gradients, in the way that is estimated to be quickest."""
+    tiled: dict[tuple[Node, Window, Shape], _Method] = {}  # by gradient, window and weights' shape
+
+    def products(old: Node, inputs: tuple[Node, ...]) -> Node:
+        node = old.with_inputs(*inputs)
+        match op := node.op:
+            case DirectConv() | SparseConv() | DotInputGradient():
+                return node
+            case Conv() if method := _best(node, machine):
+                return method.forward(node)
+            case ConvInputGradient():
+                result, method = _input_gradient(node, op, machine)
+                if method:
+                    tiled[inputs[0], op.window, inputs[1].shape] = method
+                return result
+        return node
+
+    def weight_gradients(old: Node, inputs: tuple[Node, ...]) -> Node:
+        node = old.with_inputs(*inputs)
+        if not isinstance(op := node.op, ConvWeightGradient) or dot_of(node):
             return node
-        case ConvWeightGradient() if dot_of(node):
-            return node
-        case Conv() if method := _best(node, machine):
-            return method.forward(node)
-        case ConvInputGradient():
-            return _input_gradient(node, op, machine)
-        case ConvWeightGradient() if method := _of_forward(
-            op, node.inputs[0], node, node.name, machine
-        ):
-            return method.weight_gradient(node)
-    return node
+        if method := tiled.get((old.inputs[1], op.window, node.shape)):
+            return method.mirrored_weight_gradient(inputs[0], inputs[1], node.shape)
+        return weight_gradient(node, op, machine)
+
+    graph = graph.rewrite(products)
+    return graph.rewrite(weight_gradients) if machine.training else graph

@@ -110,7 +110,7 @@ def emit_reduce(scope: Scope, anchor: Node, op: Reduce) -> None:
 def _sum_items(scope: Scope, x: Node, points: Sequence[Point]) -> list[Value]:
     k = scope.k
     totals = [zeros(k, 1, scope.pointer(x, point).offset.lanes)[0] for point in points]
-    with k.loop(scope.count(Count.ITEMS)) as item:
+    with k.loop(scope.count(Count.ITEMS if x.type.batched else Count.BUNDLES)) as item:
         for total, point in zip(totals, points, strict=True):
             k.assign(total, total + k.load(scope.pointer(x, point, item)))
     return totals

@@ -169,10 +169,13 @@ class OuterProducts:
         top, height = block.rows
         spans = [block.items, Span(top + height, top), Span(self.width // columns)]
         totals = contract(k, sums, spans, products, dot_of(self.node))
+        earlier = block.number
+        if self.own_item and scope.is_bundled:
+            earlier += scope.count(Count.TURN)
         for point, total in zip(places, totals, strict=True):
             place = scope.pointer(self.node, point)
-            if block.number != 0:
-                total = total + where(block.number.equals(0), 0, k.load(place))
+            if earlier != 0:
+                total = total + where(earlier.equals(0), 0, k.load(place))
             k.store(place, total)
 
     def _fetch_ahead(self, block: _Block, item: Index | None, x: Point, grad: Point) -> None:

@@ -45,6 +45,10 @@ class Count(Enum):
     SAMPLES_LEFT = auto()  # from the first of this item to the end of the batch
     ITEMS = auto()
     ITEM_BYTES = auto()  # from one item's kept tensors to the next's
+    KEPT = auto()  # the address of this item's
+    BUNDLES = auto()
+    BUNDLE_BYTES = auto()  # from one bundle's sums to the next's
+    TURN = auto()  # how many items of its bundle came before this one
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,11 @@ class PackedConstant:
     size: int
     write: Callable[..., None]
     sources: tuple[Node, ...] = ()
+
+    @staticmethod
+    def of(values: Array) -> "PackedConstant":
+        content = np.frombuffer(values.tobytes(), np.uint8)
+        return PackedConstant(len(content), partial(np.copyto, src=content))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +86,7 @@ class Scope:
     items: int  # in a usual batch
     layouts: Mapping[Node, Layout]
     known: frozenset[Node]
+    is_bundled: bool = False  # several items add to one weight gradient
     k: Kernel = field(default_factory=Kernel)
     parts: int = 1
     operands: dict[Operand, Pointer | Index] = field(default_factory=dict)
@@ -121,10 +131,7 @@ class Scope:
     def array(self, owner: Node, name: str, values: Array) -> Pointer:
         """Where the kernel finds a constant array, which is stored once for its owner and name."""
         if (owner, name) not in self._arrays:
-            content = np.frombuffer(values.tobytes(), np.uint8)
-            self._arrays[owner, name] = PackedConstant(
-                len(content), partial(np.copyto, src=content)
-            )
+            self._arrays[owner, name] = PackedConstant.of(values)
         return self.base(self._arrays[owner, name], ELEMENTS[cast(DType, values.dtype.name)])
 
     def load(self, pointer: Pointer) -> Value:
@@ -154,7 +161,8 @@ class Scope:
         pointer = self.base(node, layout.element) + layout.index(point)
         item = self.item if item is None and node.type.batched else item
         if item is not None:
-            away = item.value * self.count(Count.ITEM_BYTES).value
+            pitch = Count.ITEM_BYTES if node.type.batched else Count.BUNDLE_BYTES
+            away = item.value * self.count(pitch).value
             pointer = Pointer(pointer.base + away, pointer.element, pointer.offset)
         rows = self._rows(Index.of(point[1])) if len(point) == 3 else 0
         self.rows_per_part[node] = rows if self.rows_per_part.get(node, rows) == rows else 0
