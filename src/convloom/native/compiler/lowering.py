@@ -39,8 +39,8 @@ def with_algorithms(graph: Graph, machine: Machine) -> Graph:
     Conv3x3(x, w)  ->  FromTiles(Conv1x1(ToTiles(x), ToTiles(w)))
     """
     graph = expanded(graph)
+    graph = graph.rewrite(lambda n, inputs: without_stride(n.with_inputs(*inputs), machine))
     if machine.training:
-        graph = graph.rewrite(lambda n, inputs: without_stride(n.with_inputs(*inputs), machine))
         graph = in_mixed_precision(graph, machine)
     known = known_nodes(graph)
 

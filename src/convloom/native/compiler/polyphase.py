@@ -13,7 +13,7 @@ from convloom.graph.ops.movement import Pad, Reshape, Take, Transpose
 from convloom.native.choices import either
 from convloom.native.compiler.costs import Machine
 from convloom.native.compiler.winograd import least_cycles
-from convloom.native.ops import Copy
+from convloom.native.ops import Copy, DirectConv, DotConv
 
 _WORTHWHILE = 0.6  # of the direct time, since the phases and their tiles also take memory
 
@@ -22,6 +22,8 @@ def without_stride(node: Node, machine: Machine) -> Node | None:
     """A convolution or its weight gradient in phases, if that is estimated to be quicker."""
     op = node.op
     if not isinstance(op, Conv | ConvWeightGradient) or op.groups > 1 or op.window.rank != 2:
+        return None
+    if isinstance(op, DirectConv | DotConv):
         return None
     window, (x, other) = op.window, node.inputs[:2]
     has_taps_to_share = all(1 < a.stride < a.kernel and a.dilation == 1 for a in window.axes)

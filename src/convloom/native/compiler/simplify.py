@@ -10,7 +10,7 @@ from convloom.graph.ops.convolution import Conv
 from convloom.graph.ops.elementwise import Add, Clip, LeakyRelu, Relu
 from convloom.graph.ops.integer import IntConv
 from convloom.graph.ops.movement import Pad, Reshape, Take
-from convloom.graph.ops.pooling import MaxPool
+from convloom.graph.ops.pooling import AvgPool, MaxPool
 from convloom.graph.ops.unknown import Unknown
 from convloom.native.choices import either
 from convloom.native.compiler.fusion import fits_epilogue
@@ -101,6 +101,24 @@ def pooled_early(graph: Graph) -> Graph:
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node | None:
         if isinstance(node.op, MaxPool) and max(node.op.window.dilation) == 1:
             return sink(node.inputs[0], inputs[0], node)
+        return None
+
+    return graph.rewrite(rule)
+
+
+def averaged_early(graph: Graph) -> Graph:
+    """A 1x1 convolution moves after an average pool, where it runs on fewer elements.
+
+    AvgPool(Conv1x1(x))  ->  Conv1x1(AvgPool(x))
+    """
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        if not isinstance(node.op, AvgPool) or node.op.window.is_padded:
+            return None
+        (y,) = inputs
+        is_pointwise = type(y.op) is Conv and y.op.window == Window.of((1,) * y.op.window.rank)
+        if is_pointwise and graph.only_user(node.inputs[0]) and node.type.size < y.type.size:
+            return y.with_inputs(node.with_inputs(y.inputs[0]), *y.inputs[1:])
         return None
 
     return graph.rewrite(rule)

@@ -48,6 +48,7 @@ from convloom.native.ops import (
     GradientDotConv,
     SparseConv,
     dot_of,
+    is_depthwise,
     largest_products,
 )
 from convloom.native.tiles import FromTiles, ToTiles, transposed
@@ -100,7 +101,8 @@ class _Method:
     def forward(self, node: Node) -> Node:
         x, weight, *bias = node.inputs
         tiles = self.tiles(x, node.op.fill if isinstance(node.op, DotConv) else 0)
-        pointwise = Conv(_POINTWISE, self.points)
+        assert isinstance(node.op, Conv)
+        pointwise = Conv(_POINTWISE, self.points * node.op.groups)
         if self.dot:
             pointwise = DotConv(_POINTWISE, self.points, dot=self.dot)
             tiles = Copy(DTYPES[self.dot.inputs])(tiles)
@@ -164,7 +166,9 @@ class _Method:
 def _methods(node: Node, machine: Machine) -> list[_Method]:
     if not isinstance(op := node.op, Conv):
         return []
-    if op.groups > 1 or op.window.taps == 1 or max(op.window.stride + op.window.dilation) > 1:
+    if op.window.taps == 1 or max(op.window.stride + op.window.dilation) > 1:
+        return []
+    if op.groups > 1 and (machine.training or isinstance(op, DotConv) or is_depthwise(node)):
         return []
     dot, sizes = None, POINT_COUNTS
     if whole := node.type.dtype == "int32":

@@ -90,7 +90,8 @@ class Nest:
         width, cache = 4 // self.channels.terms, self.scope.target.cache_bytes
         weights = width * weight.type.size
         elements = width * (x.type.size + node.type.size) * self.scope.samples
-        if weights > max(elements, cache // 4) or node.type.size == node.shape[0]:
+        is_one_tile = node.type.size == node.shape[0] * self.rows * self.tile.columns * self.pool[1]
+        if weights > max(elements, cache // 4) or is_one_tile:
             return LoopOrder.FILTERS_ROWS_COLUMNS
         if weights > cache // 32 and self.scope.samples == 1:
             return LoopOrder.ROWS_FILTERS_COLUMNS

@@ -16,6 +16,7 @@ from convloom.native.ops import dot_of, is_depthwise, stand_in
 from convloom.support.arena import round_up
 
 _CYCLES_PER_FAR_VECTOR = 2.1
+_STREAMED_VECTORS = 4
 SPARSE_BLOCK = 64  # channels, each with a bit of a mask
 _SPARSE_WEIGHTS = 24 * 1024  # the bytes of a block that stay in the nearest cache
 _CYCLES_PER_SPARSE_LOOP = 8  # of a mispredicted end; the products in flight hide the rest
@@ -82,10 +83,13 @@ def _tiles(node: Node, pool: Window, target: Target, lanes: int) -> dict[Tile, f
     shapes = [(1, columns) for columns in range(1, widest + 1)]
     if widest == width and not (channels.depthwise or down.covers_input):
         shapes += [(rows, width) for rows in range(2, 5) if height % rows == 0]
+    # With one position, large weights come at memory's pace, and narrow tiles share out better.
+    waits = height * width == 1 and 4 * node.inputs[1].type.size > target.cache_bytes // 4
+    most = min(units, _STREAMED_VECTORS if waits and lanes > 1 else target.registers)
     options = []
     for rows, columns in shapes:
         taps = down.mean_taps(rows * pool_rows) * across.mean_taps(columns * pool_columns)
-        for vectors in range(1, min(units, target.registers) + 1):
+        for vectors in range(1, most + 1):
             if not _fits(channels, across, target, rows * columns * pool.taps, vectors):
                 break
             sizes = [
