@@ -7,6 +7,7 @@ has its own file with a fixed batch, and counts at its best setting and number o
 """
 
 import argparse
+import itertools
 import random
 import tempfile
 from functools import partial
@@ -37,6 +38,7 @@ PEERS = {
     "int8": ("ORT", "OpenVINO", "ncnn", "LiteRT"),
 }
 FLOAT_ERROR = 1e-3
+INPUTS = 8
 ONE_THREAD_MAY_WIN = 100_000_000  # MACs in a call
 
 
@@ -78,7 +80,9 @@ def race(name, model, batch, settings, folder):
         calls = {key: call for key, call in calls.items() if error(call(), exact) < FLOAT_ERROR}
     if not errors[0] <= (3 * errors[1] if settings.precision == "bfloat16" else allowed):
         raise SystemExit(f"convloom and ONNX Runtime differ by {errors[0]:.2g} on {name}")
-    return best_of_each(medians({("convloom", 0): partial(run, x), **calls})), errors
+    # Our loops depend on where the zeros are, which the processor could learn from a single input.
+    inputs = itertools.cycle([np.roll(x, shift, -1) for shift in range(INPUTS)])
+    return best_of_each(medians({("convloom", 0): lambda: run(next(inputs)), **calls})), errors
 
 
 def main():

@@ -20,12 +20,10 @@ from convloom.native.kernels.layout import CACHE_LINE
 from convloom.native.kernels.nest import Outputs
 from convloom.native.kernels.scope import Scope, Workspace, relabel, vector_runs, vectors
 from convloom.native.kernels.sweeps import sweeps
-from convloom.native.kernels.tiling import SPARSE_BLOCK, sparse_tile
+from convloom.native.kernels.tiling import SPARSE_BLOCK, SPARSE_STRETCH, sparse_tile
 from convloom.native.kernels.weights import PackedWeights
 from convloom.support.arena import round_up
 
-_LONGEST_STRETCH = 56  # positions whose sums wait between blocks; more would crowd the weights out
-_ENOUGH_PARTS = 8  # for threads to end together
 _SHORTEST_ROW = 10  # that repays bringing a block of weights near
 
 
@@ -56,8 +54,9 @@ class SparseKernel:
         are_near = 4 * node.inputs[1].type.size <= scope.target.cache_bytes // 2
         self.by_rows = either("sparse rows", are_near and min(self.planar[1:]) >= _SHORTEST_ROW)
         self.positions = self.width * (1 if self.by_rows else self.height)
-        is_scarce = not self.by_rows and -(-filters // scope.lanes) < _ENOUGH_PARTS * tile.vectors
-        self.stretches = -(-self.positions // (_LONGEST_STRETCH // (2 if is_scarce else 1)))
+        self.stretches = -(-self.positions // SPARSE_STRETCH)
+        if not self.by_rows and filters <= tile.vectors * scope.lanes:  # or one thread would do all
+            self.stretches = max(self.stretches, min(2, self.positions // _SHORTEST_ROW))
         self.stretch = round_up(-(-self.positions // self.stretches), 2)
         self.waiting = Workspace(4 * self.stretch * tile.vectors * scope.lanes)
         order = "rows, filters" if self.by_rows else "filters, positions"

@@ -18,6 +18,7 @@ from convloom.support.arena import round_up
 _CYCLES_PER_FAR_VECTOR = 2.1
 _STREAMED_VECTORS = 4
 SPARSE_BLOCK = 64  # channels, each with a bit of a mask
+SPARSE_STRETCH = 56  # positions whose sums wait between blocks; more would crowd the weights out
 _SPARSE_WEIGHTS = 24 * 1024  # the bytes of a block that stay in the nearest cache
 _CYCLES_PER_SPARSE_LOOP = 8  # of a mispredicted end; the products in flight hide the rest
 
@@ -132,7 +133,13 @@ def sparse_tile(node: Node, target: Target) -> Tile:
         Tile(1, 2, vectors, pairs * sum(n * cycles(size) for n, size in runs(units, vectors)))
         for vectors in range(1, most + 1)
     )
-    return quickest("tile", {tile: tile.cycles for tile in tiles})
+
+    def shared_out(tile: Tile) -> float:
+        """With one stretch, the tiles are all that threads share, and an odd one leaves one idle."""
+        count = -(-units // tile.vectors)
+        return tile.cycles * (1 + count % 2 / count * (count > 1 and 2 * pairs <= SPARSE_STRETCH))
+
+    return quickest("tile", {tile: shared_out(tile) for tile in tiles})
 
 
 def _lanes_used(channels: Channels, target: Target, lanes: int) -> int:
