@@ -22,7 +22,8 @@ HALF_BY_HALF = replace(AVX512, product_cycles=1)
 
 def always_skipping(seed=0):
     draw = random.Random(seed)
-    return overruled(lambda topic, best, options: topic == "skip zeros" or draw.choice(options))
+    fixed = {"skip zeros": True, "phases": False}
+    return overruled(lambda topic, best, options: fixed.get(topic, draw.choice(options)))
 
 
 @pytest.mark.parametrize("seed", range(24))

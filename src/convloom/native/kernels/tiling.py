@@ -135,7 +135,7 @@ def sparse_tile(node: Node, target: Target) -> Tile:
     )
 
     def shared_out(tile: Tile) -> float:
-        """With one stretch, the tiles are all that threads share, and an odd one leaves one idle."""
+        """With one stretch, threads have only the tiles to share, which should be even."""
         count = -(-units // tile.vectors)
         return tile.cycles * (1 + count % 2 / count * (count > 1 and 2 * pairs <= SPARSE_STRETCH))
 
