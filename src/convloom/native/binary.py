@@ -54,7 +54,7 @@ class Binary:
     names: Sequence[str]
     cycles: float  # for one item
     samples: int  # in an item
-    bundles: int  # the most tasks that the items make, or 0 for one each
+    bundles: int  # the most that the items make, or 0 for one each
     ends: int  # inputs and outputs
     pitches: Sequence[int]  # for each space, the bytes from one copy to the next
     fills: Sequence[Sequence[int]]  # a space, two offsets, and the byte that lies between them
@@ -73,7 +73,7 @@ class Binary:
             names=[step.name for step in steps],
             cycles=sum(step.cycles for step in steps),
             samples=program.machine.samples,
-            bundles=program.machine.bundles if program.sizes[Space.BUNDLE] else 0,
+            bundles=program.machine.bundles,
             ends=len(program.graph.inputs) + len(program.graph.outputs),
             pitches=list(map(program.pitch, Space)),
             fills=program.fills,
@@ -126,11 +126,12 @@ class _Planner:
     def _per_item(self, stage: Stage) -> bool:
         return stage.steps[0].per_item and not self.split
 
-    def _sharing(self, phase: Sequence[Stage]) -> tuple[int, int]:
+    def _sharing(self, phase: Sequence[Stage]) -> tuple[bool, int, bool]:
         per_item = self._per_item(phase[0])
-        share = self.program.machine.bundle if per_item else 1 / phase[0].bands
+        is_bundled = any(Count.TURN in step.operands for stage in phase for step in stage.steps)
+        share = self.program.machine.bundle if is_bundled else 1 if per_item else 1 / phase[0].bands
         task = sum(stage.cycles for stage in phase) * share
-        return per_item, max(2, math.ceil(_WORTH_SHARING / task))
+        return per_item, max(2, math.ceil(_WORTH_SHARING / task)), is_bundled
 
     def _count(self, count: Count, stage: Stage) -> _Argument:
         machine, pitch = self.program.machine, self.program.pitch

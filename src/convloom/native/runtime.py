@@ -19,8 +19,8 @@ Frame = IntEnum(
     start=0,
 )
 """One call. Phases that are not per item run ROUNDS times, for one item after another."""
-PhaseRow = IntEnum("PhaseRow", "STAGES STAGES_END PER_ITEM TASKS_TO_SHARE", start=0)
-"""Its tasks are bundles of neighbouring items, or else the bands of its one stage."""
+PhaseRow = IntEnum("PhaseRow", "STAGES STAGES_END PER_ITEM TASKS_TO_SHARE BUNDLED", start=0)
+"""Its tasks are the items, or if BUNDLED runs of them, or else the bands of its one stage."""
 StageRow = IntEnum("StageRow", "STEPS STEPS_END BANDS", start=0)
 StepRow = IntEnum("StepRow", "OPERANDS OPERANDS_END FUNCTION TICKS", start=0)
 OperandRow = IntEnum("OperandRow", "SLOT OFFSET COUNTER STRIDE PER_BAND", start=0)
@@ -71,9 +71,13 @@ def _run_task(k: Kernel, frame: Value, phase: Value, task: Value, thread: Value)
     )
     k.store(_word(counters, Counter.THREAD), thread)
     k.store(_word(counters, Counter.BUNDLE), task)
-    items, bundles = (k.load(_word(frame, field)) for field in (Frame.ITEMS, Frame.BUNDLES))
-    turn = k.load(_word(frame, Frame.ROUND))
-    first, stop = (where(per_item, (task + n) * items / bundles, turn + n) for n in (0, 1))
+    first = k.variable(where(per_item, task, k.load(_word(frame, Frame.ROUND))))
+    stop = k.variable(first + 1)
+    with k.when(k.load(_word(phase, PhaseRow.BUNDLED)) > 0):
+        items, bundles = (k.load(_word(frame, field)) for field in (Frame.ITEMS, Frame.BUNDLES))
+        k.assign(first, task * items / bundles)
+        k.assign(stop, (task + 1) * items / bundles)
+    first, stop = k.let(first), k.let(stop)
     with k.loop(Index.of(stop), Index.of(first)) as item:
         k.store(_word(counters, Counter.ITEM), item.value)
         k.store(_word(counters, Counter.TURN), item.value - first)
@@ -174,7 +178,9 @@ def caller() -> Kernel:
         for phase in _rows(k, frame, Frame.PHASES, len(PhaseRow)):
             bands = k.load(_word(k.load(_word(phase, PhaseRow.STAGES)), StageRow.BANDS))
             per_item = k.load(_word(phase, PhaseRow.PER_ITEM)) > 0
-            tasks = where(per_item, k.load(_word(frame, Frame.BUNDLES)), bands)
+            is_bundled = k.load(_word(phase, PhaseRow.BUNDLED)) > 0
+            items, bundles = (k.load(_word(frame, field)) for field in (Frame.ITEMS, Frame.BUNDLES))
+            tasks = where(per_item, where(is_bundled, bundles, items), bands)
             alone = k.let(equal(owns, 0) | (tasks < k.load(_word(phase, PhaseRow.TASKS_TO_SHARE))))
             with k.when(alone), k.loop(Index.of(tasks)) as task:
                 _run_task(k, frame, phase, task.value, _int(0))

@@ -53,11 +53,13 @@ class _Position(NamedTuple):
     reduction: Node | None = None
 
 
-def fused(graph: Graph, known: frozenset[Node]) -> dict[Node, Group]:
-    """Each stored node, with the nodes of its kernel."""
-    groups = _Fusion(graph, known, frozenset()).groups
+def fused(
+    graph: Graph, known: frozenset[Node], stored: frozenset[Node] = frozenset()
+) -> dict[Node, Group]:
+    """Each stored node, with the nodes of its kernel. Those in `stored` join no other's."""
+    groups = _Fusion(graph, known, stored).groups
     narrow = frozenset(filter(None, (_narrowed(graph, node) for node in groups))).difference(groups)
-    return _Fusion(graph, known, narrow).groups if narrow else groups
+    return _Fusion(graph, known, stored | narrow).groups if narrow else groups
 
 
 def _narrowed(graph: Graph, sums: Node) -> Node | None:

@@ -27,4 +27,6 @@ def likeness(
         return numbers[node]
 
     outputs = tuple(map(number, group.outputs))
-    return (outputs, group.pool_window, tuple(entries)), list(numbers)
+    return (outputs, tuple(map(number, group.sums)), group.pool_window, tuple(entries)), list(
+        numbers
+    )

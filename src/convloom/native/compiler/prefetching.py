@@ -20,6 +20,7 @@ from convloom.native.kernels.lookahead import FASTEST_PACE, PACE_BITS, Lookahead
 from convloom.native.kernels.scope import Count, PackedConstant
 
 _LEAST_RUN = 1024  # bytes
+_SPARE_LEAD = 0.25  # of an item
 
 
 class Run(NamedTuple):
@@ -88,7 +89,8 @@ def _tables(
         return {}
     fetched = cycles * (needed.sum() / cycles.sum())
     before = np.cumsum(fetched) - fetched
-    lead = max(np.cumsum(needed) - before)  # so that what a call needs is there when it starts
+    # What a call needs is there when it starts, even if the estimates are rather wrong.
+    lead = max(np.cumsum(needed) - before) + _SPARE_LEAD * needed.sum()
     # A call fetches from one run: that in which the middle of its share falls.
     items_ahead, middles = np.divmod(lead + before + fetched / 2, needed.sum())
     which = np.searchsorted(np.cumsum([run.size for run in runs]), middles)

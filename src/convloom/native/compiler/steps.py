@@ -10,6 +10,7 @@ from convloom.graph.ops.movement import Concat
 from convloom.graph.ops.reduction import Reduce
 from convloom.kernels.language import Kernel
 from convloom.native.choices import either
+from convloom.native.compiler.absorbing import fused_for_training
 from convloom.native.compiler.costs import Machine
 from convloom.native.compiler.fusion import fused
 from convloom.native.compiler.levels import Level, earliest_level, recomputed
@@ -49,7 +50,7 @@ class Step:
 
     @property
     def outputs(self) -> list[Node]:
-        return self.group.outputs
+        return self.group.results
 
     @property
     def per_item(self) -> bool:
@@ -64,7 +65,10 @@ class Steps:
         self.graph, self.machine = graph, machine
         self.known = known_nodes(graph)
         self._scopes: dict[Hashable, tuple[Scope, list[Node]]] = {}
-        self.groups = fused(graph, self.known)
+        if machine.training:
+            self.groups = fused_for_training(graph, self.known, self._delayed)
+        else:
+            self.groups = fused(graph, self.known)
         joins = [n for n in graph.nodes if isinstance(n.op, Concat) and n not in self.known]
         self.owner: dict[Node, Node] = {}
         for join in reversed(joins):
@@ -163,7 +167,8 @@ class Steps:
         if not machine.training or write is not emit:
             write(scope)
             return scope, {}
-        scope.is_bundled, scope.far = machine.bundles > 0, self._far(group, level)
+        scope.training, scope.is_bundled = True, machine.bundles > 0
+        scope.far = self._far(group, level)
         key, nodes = likeness(group, self.layouts, (self.known, scope.far))
         if key in self._scopes:
             scope, originals = self._scopes[key]

@@ -15,7 +15,7 @@ from convloom.graph.ops.noise import DropMask, noise
 from convloom.graph.ops.pooling import MaxPool, Pool, PoolGradient, SumPool, WindowArgMax
 from convloom.graph.ops.reduction import Broadcast
 from convloom.graph.rounding import LARGEST_SOFTMAX_TOTAL, softmax_code, softmax_term
-from convloom.kernels.contraction import Span, points
+from convloom.kernels.contraction import Span, points, zeros
 from convloom.kernels.index import Index, IndexLike, Pointer, lane
 from convloom.kernels.language import all_of
 from convloom.kernels.values import (
@@ -151,9 +151,31 @@ def write_patch(
         is_table = isinstance(node.op, ChannelTable) and permutes(node, scope.target)
         if is_table and node.type.size == math.prod(pooled):  # all at once, to fill its vectors
             reader.look_up(node, [relabel(point, pooled, node.shape) for point in points])
+    if scope.training:
+        _write_by_channel(reader, dict(zip(points, tests, strict=True)), pooled)
+        return
     for point, conditions in zip(points, tests, strict=True):
         with scope.k.when(*conditions):
             reader.inner().write(point, pooled)
+
+
+def _write_by_channel(
+    patch: ElementReader, tests: Mapping[Point, Sequence[Value]], shape: Shape
+) -> None:
+    """A channel's points share its statistics, and add to the group's sums together."""
+    scope, k = patch.scope, patch.scope.k
+    for channel, own in itertools.groupby(tests, lambda point: point[0]):
+        shared, sums = patch.inner(), scope.group.sums
+        places = [scope.pointer(y, (channel, *[0] * (y.type.rank - 1))) for y in sums]
+        subtotals = [zeros(k, 1, place.offset.lanes)[0] for place in places]
+        for point in own:
+            with k.when(*tests[point]):
+                reader = shared.inner() if tests[point] else shared
+                reader.write(point, shape)
+                for (x,), subtotal in zip((y.inputs for y in sums), subtotals, strict=True):
+                    k.assign(subtotal, subtotal + reader.read(x, relabel(point, shape, x.shape)))
+        for place, subtotal in zip(places, subtotals, strict=True):
+            k.store(place, k.load(place) + subtotal)
 
 
 def address(scope: Scope, node: Node, point: Point) -> Pointer:

@@ -32,8 +32,14 @@ def halo(node: Node) -> Halo:
 
 
 def emit(scope: Scope) -> None:
+    _emit_loops(scope)
+    if scope.group.sums:
+        mapping.clear_sums(scope)
+
+
+def _emit_loops(scope: Scope) -> None:
     anchor = scope.group.anchor
-    if anchor is None and (transposition := Transposition.of(scope)):
+    if anchor is None and not scope.group.sums and (transposition := Transposition.of(scope)):
         transposition.emit(scope)
         return
     if anchor is None:

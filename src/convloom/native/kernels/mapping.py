@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from convloom.graph import Node, Shape
+from convloom.graph import Node, Shape, planar_shape
 from convloom.graph.ops.reduction import Reduce
-from convloom.kernels.contraction import Span, zeros
+from convloom.kernels.contraction import Span, full_runs, zeros
 from convloom.kernels.index import Index, lane
 from convloom.kernels.values import Value, concatenate, number, shuffle
-from convloom.native.kernels.elements import ElementReader, pools_along_memory
+from convloom.native.kernels.elements import ElementReader, pools_along_memory, write_patch
 from convloom.native.kernels.maths import LANE_SUMS, lane_sums
 from convloom.native.kernels.reducing import (
     COMBINE,
@@ -22,6 +22,7 @@ from convloom.native.kernels.scope import Count, Point, Scope, relabel, vector_r
 
 _INDEPENDENT_SUMS = 8  # enough to hide an addition's latency
 _MOST_INTERLEAVED = 4
+_PATCH = 4  # columns
 
 
 def sweep(scope: Scope, shape: Shape, lanes: int, unroll: int = 1) -> Iterator[list[Point]]:
@@ -60,12 +61,49 @@ def emit_map(scope: Scope) -> None:
     root, layout = scope.root, scope.layouts[scope.root]
     few_channels = root.type.rank in (2, 3) and 1 < root.shape[0] <= _MOST_INTERLEAVED
     is_dense = few_channels and layout.strides[-1] == root.shape[0] and layout.strides[0] == 1
+    if _is_patchwise(scope):
+        _emit_map_by_patches(scope)
+        return
     if is_dense and scope.lanes > 1 and scope.group.outputs == [root] and root.shape[-1] > 1:
         _emit_interleaving_map(scope)
         return
     terms_in_lanes = any(pools_along_memory(scope, node) for node in scope.group.members)
     for (point,) in sweep(scope, root.shape, 1 if terms_in_lanes else scope.store_lanes):
         ElementReader(scope).write(point, root.shape)
+
+
+def _is_patchwise(scope: Scope) -> bool:
+    """Whether a map in training takes several columns at a time, to share what they both read."""
+    root, layout = scope.root, scope.layouts[scope.root]
+    if scope.group.sums:
+        return True
+    if not (scope.training and root.type.batched and root.type.rank in (2, 3)):
+        return False
+    operands = (x for member in scope.group.members for x in member.inputs)
+    has_shared = any(x.shape[-1:] < root.shape[-1:] for x in operands)
+    return has_shared and layout.order[-1:] == [0] and root.shape[0] > _MOST_INTERLEAVED
+
+
+def _emit_map_by_patches(scope: Scope) -> None:
+    shape = channels, height, width = planar_shape(scope.root.shape)
+    columns = full_runs(width, width if width < 2 * _PATCH else _PATCH)
+    with scope.loop(height, shared=height > 1) as y:
+        for x, count in scope.tiles(columns, shared=height == 1):
+            for c, size in scope.tiles(vector_runs(channels, scope.lanes, 1)):
+                write_patch(scope, {}, [(c + lane(size), y, x + j) for j in range(count)], shape)
+
+
+def clear_sums(scope: Scope) -> None:
+    """Ahead of a written kernel's first part. One thread runs all its parts, in order."""
+    k = scope.k
+    rest, k.body = k.body, []
+    is_first = [scope.count(Count.FIRST_PART).equals(0)] if scope.parts > 1 else []
+    with k.when(*is_first):
+        for total in scope.group.sums:
+            for c, size in scope.tiles(vector_runs(total.shape[0], scope.lanes, 1)):
+                place = scope.pointer(total, (c + lane(size), *[0] * (total.type.rank - 1)))
+                k.store(place, number(0))
+    k.body += rest
 
 
 def _emit_interleaving_map(scope: Scope) -> None:

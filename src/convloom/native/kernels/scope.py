@@ -28,13 +28,19 @@ class Group:
     """The nodes of one kernel. It stores `outputs`, which have one shape but for axes of size 1.
 
     An `anchor` is an op that needs loops of its own, and the rest is its epilogue. A pool
-    between the two takes its windows from the anchor's registers.
+    between the two takes its windows from the anchor's registers. `sums` add up, by channel,
+    values that it has at hand as it stores its outputs.
     """
 
     outputs: list[Node]
     members: list[Node] = field(default_factory=list)
     anchor: Node | None = None
     pool_window: Window = field(default_factory=Window)
+    sums: list[Node] = field(default_factory=list)
+
+    @property
+    def results(self) -> list[Node]:
+        return self.outputs + self.sums
 
 
 class Count(Enum):
@@ -86,6 +92,7 @@ class Scope:
     items: int  # in a usual batch
     layouts: Mapping[Node, Layout]
     known: frozenset[Node]
+    training: bool = False
     is_bundled: bool = False  # several items add to one weight gradient
     k: Kernel = field(default_factory=Kernel)
     parts: int = 1
