@@ -304,6 +304,9 @@ class _Printer:
                 self.lines.append(f"call void {function.removeprefix('ptr ')}({argument})")
             case "pin", [value]:  # LLVM would move the work to where it is used, into a loop or not
                 return self.emit(f'call i64 asm sideeffect "", "=r,0"({value})')
+            case "ask", [function]:
+                number = self.emit(f"call i32 {function.removeprefix('ptr ')}()")
+                return self.emit(f"zext i32 {number} to i64")
             case "clock", []:
                 return self.emit("call i64 @llvm.readcyclecounter()")
             case "prefetch", [place]:

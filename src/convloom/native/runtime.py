@@ -214,15 +214,18 @@ def worker() -> Kernel:
     return k
 
 
-TeamWord = IntEnum("TeamWord", "FRAME CALLER ARRIVED FINISHED", start=0)
+TeamWord = IntEnum("TeamWord", "FRAME CALLER THREAD_NUMBER FINISHED", start=0)
 """The arguments of `member`. FRAME comes first, so that they serve `caller` too."""
 
 
 def member() -> Kernel:
-    """What each thread of another library's team runs. The first calls, and the rest serve it."""
+    """What each thread of another library's team runs. The first calls, and the rest serve it.
+
+    Each keeps the team's own number for it, so it has the same items, in its own cache, each time.
+    """
     k = Kernel()
     team = k.index_parameter("team").value
-    thread = k.effect("atomic_add", _word(team, TeamWord.ARRIVED), _int(1))
+    thread = k.effect("ask", _word(k.load(_word(team, TeamWord.THREAD_NUMBER))))
     with k.when(equal(thread, 0)):
         k.effect("call", _word(k.load(_word(team, TeamWord.CALLER))), _word(team))
         k.effect("release", _word(team, TeamWord.FINISHED), _int(1))

@@ -67,11 +67,11 @@ class Team:
     """Another library's OpenMP threads, borrowed for one call at a time.
 
     They spin for a while after that library's own work, so threads of ours would have to share
-    their cores with them. `parallel` is the address of its `GOMP_parallel`.
+    their cores with them. It takes the addresses of `GOMP_parallel` and `omp_get_thread_num`.
     """
 
-    def __init__(self, parallel: int) -> None:
-        self._parallel = Parallel(parallel)
+    def __init__(self, parallel: int, thread_number: int) -> None:
+        self._parallel, self._thread_number = Parallel(parallel), thread_number
         self._caller, _, self._member = _entries()
         self._pool = zeroed(8 * runtime.POOL_WORDS).view("int64")
         self._pool[runtime.PoolWord.YIELD] = _yield_address()
@@ -80,7 +80,7 @@ class Team:
         self._arguments = (ctypes.c_int64 * 1)(ctypes.addressof(self._words))
 
     def run(self, frame: int, threads: int) -> None:
-        self._words[:] = [frame, self._caller, 0, 0]
+        self._words[:] = [frame, self._caller, self._thread_number, 0]
         self._parallel(self._member, self._arguments, threads, 0)
 
 

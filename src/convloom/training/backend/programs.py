@@ -26,10 +26,11 @@ _LOADED: WeakValueDictionary[tuple[str, int], "RegionProgram"] = WeakValueDictio
 
 
 @cache
-def _openmp() -> int | None:
-    """The `GOMP_parallel` that PyTorch is linked to. LLVM's and Intel's runtimes have one too."""
-    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return function and ctypes.cast(function, ctypes.c_void_p).value
+def _openmp() -> list[int]:
+    """What a `Team` needs of PyTorch's runtime, if it has them. GNU's, LLVM's and Intel's do."""
+    library = ctypes.CDLL(torch._C.__file__)
+    found = [getattr(library, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
+    return [ctypes.cast(f, ctypes.c_void_p).value or 0 for f in found if f] if all(found) else []
 
 
 def _ends(phases: Sequence[Tree]) -> set[int]:
@@ -107,7 +108,7 @@ class Workspace:
     def __init__(self, executable: Executable, pause: int | None) -> None:
         self.executable, self._pause = executable, pause
         self._call = Call(executable)
-        self._team = Team(parallel) if (parallel := _openmp()) else None
+        self._team = Team(*functions) if (functions := _openmp()) else None
         if self._team:
             self._call.frame[Frame.POOL] = self._team.address
         self._bounds = (0, 0, 0)
