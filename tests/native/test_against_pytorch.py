@@ -160,13 +160,14 @@ def test_gradients_at_the_edges_of_tiles_with_every_choice_made_at_random(seed):
     [
         (Window.of((7, 7), (2, 2), padding=[(3, 3), (3, 3)]), (16, 13)),
         (Window.of((5, 4), (3, 2), padding=[(0, 1), (2, 0)]), (12, 7)),
+        (Window.of((4,), (3,), padding=[(1, 0)]), (17,)),
     ],
 )
 def test_a_strided_convolution_in_phases(window, sizes):
     with overruled(lambda topic, best, options: topic == "phases" or best):
         program = check(Conv(window), torch_conv(window), (3, *sizes), (5, 3, *window.kernel))
-    forward = (node.op for node in program.graph.nodes if isinstance(node.op, Conv))
-    assert {op.window.stride for op in forward} == {(1, 1)}
+    windows = (node.op.window for node in program.graph.nodes if hasattr(node.op, "groups"))
+    assert {step for window in windows for step in window.stride} == {1}
 
 
 @pytest.mark.parametrize("sizes", [(70, 9), (2, 80), (300,)])

@@ -33,6 +33,7 @@ _LEAVES_SHARED_CACHE = 2 << 20  # a layer's weights above this belong to a net t
 _CYCLES_PER_LAYER = 4000  # to call its kernels for one item
 _BFLOAT16_GAIN = 1.2  # of the products of a small net, which only channels in the lanes get
 _LEAST_BUNDLES, _LARGEST_BUNDLE = 16, 8
+_LEAST_USES = 4  # of each weight by an item, for its products to hide the fetching
 _PASSES = 6  # that a training step makes over a tensor, for each product that it takes part in
 _INSTRUCTIONS = {"exp": 16, "log": 30, "tanh": 28, "div": 8, "sqrt": 12}  # all others are one
 
@@ -117,7 +118,9 @@ class Machine:
     def holds_weights_still(self, node: Node) -> bool:
         """Whether to read a product's weights once for the batch, though its operands then wait."""
         weights, operands = node.inputs[1].type.size, node.inputs[0].type.size + node.type.size
-        is_large = 4 * weights > max(self.target.cache_bytes / 2, 8 * operands * self.samples)
+        is_reused = node.type.size >= _LEAST_USES * node.shape[0]
+        room = self.target.cache_bytes / (1 if is_reused else 2)
+        is_large = 4 * weights > max(room, 8 * operands * self.samples)
         return self.training and self.items > 1 and is_large
 
     def _weight_traffic(self, node: Node) -> float:
