@@ -42,6 +42,8 @@ def in_channels(seed=None, **fixed):
     def rule(topic, best, options):
         if topic == "lanes":
             return next(machine for machine in options if machine.samples == 1)
+        if topic == "items in a tile" and len(options) == 1:
+            return best
         return fixed.get(topic, best if seed is None else draw.choice(options))
 
     return overruled(rule)
@@ -118,6 +120,28 @@ def test_both_gradients_share_the_tiles_of_their_seed(kernel, padding, shape):
     tiled = [n for n in program.graph.nodes if isinstance(n.op, ToTiles) and n.type.batched]
     assert len(tiled) == 3  # x for the forward pass, the seed, and x for the weight gradient
     assert error(found, pytorchs(workload)[0]) < 1e-4
+
+
+@pytest.mark.parametrize("together", [3, 6])
+def test_the_items_of_a_batch_share_a_dense_layers_tile(together):
+    graph = seeded(cl.load("conv(5, 2), flatten(), dense(20), relu(), dense(3)", "2x4x4").graph, 0)
+    workload = workload_of(graph)
+    with in_channels(**{"stationary weights": True, "items in a tile": together}), bounds_checked():
+        found = changes(NativeEngine, workload)
+    for ours, theirs in zip(found, pytorchs(workload), strict=True):
+        assert error(ours, theirs) < 1e-4
+
+
+@pytest.mark.parametrize("shape", ["3x9x11", "3x21"])
+def test_batch_norms_sums_take_no_pass_of_their_own(shape):
+    block = "conv(20, 3, padding=1, bias=False), batch_norm(), relu(), "
+    workload = workload_of(seeded(cl.load(block * 2 + "conv(2, 3), flatten()", shape).graph, 0))
+    with in_channels(band=1), bounds_checked():
+        found, _ = changes(NativeEngine, workload)
+    assert error(found, pytorchs(workload)[0]) < 1e-4
+    program = Program(StepGraphs(workload).gradients(), Machine(AVX2, 1, BATCH, True))
+    sums = [len(step.group.sums) for step in program.steps if step.group.sums]
+    assert sums == [1, 1, 2, 2]  # each layer's mean, and for each its scale's and shift's gradient
 
 
 def test_kernels_fetch_what_their_level_keeps_before_it_is_needed():

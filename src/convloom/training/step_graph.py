@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convloom.graph import DType, Graph, Input, Node, Shape, TensorType, constant, rewritten
-from convloom.graph.expr import Expr, maximum, sqrt
+from convloom.graph.expr import Expr, fma, maximum, sqrt
 from convloom.graph.ops.elementwise import Add, Identity, Mul
 from convloom.graph.ops.formula import FormulaOp, compute
 from convloom.graph.ops.movement import Reshape, per_channel, reshaped
@@ -34,7 +34,7 @@ class Normalize(FormulaOp):
 
     def formula(self, *x: Expr) -> Expr:
         value, scale, shift, mean, spread, _ = x
-        return (value - mean) * (spread * scale) + shift
+        return fma(value - mean, spread * scale, shift)
 
     def gradient(self, node: Node, grad: Node) -> tuple[Node | None, ...]:
         x, scale, _, mean, spread, share = node.inputs
@@ -42,10 +42,10 @@ class Normalize(FormulaOp):
         for_shift = total(grad)
         for_scale = Mul()(total(compute(lambda g, x, m: g * (x - m), grad, x, mean)), spread)
         gain = Mul()(scale, spread)
-        weight = compute(lambda gain, share: gain * share * (1 / elements), gain, share)
+        weight = compute(lambda gain, share: gain * share * (-1 / elements), gain, share)
         offset, slope = Mul()(weight, for_shift), Mul()(weight, Mul()(for_scale, spread))
         operands = grad, gain, offset, slope, x, mean
-        for_x = compute(lambda g, gain, a, b, x, m: g * gain - a - b * (x - m), *operands)
+        for_x = compute(lambda g, gain, a, b, x, m: fma(g, gain, fma(b, x - m, a)), *operands)
         return for_x, for_scale, for_shift, None, None, None
 
 

@@ -34,6 +34,7 @@ _CYCLES_PER_LAYER = 4000  # to call its kernels for one item
 _BFLOAT16_GAIN = 1.2  # of the products of a small net, which only channels in the lanes get
 _LEAST_BUNDLES, _LARGEST_BUNDLE = 16, 8
 _LEAST_USES = 4  # of each weight by an item, for its products to hide the fetching
+_WITH_ITEMS = 0.6  # of the time of a dense layer, if several items fill its tile
 _PASSES = 6  # that a training step makes over a tensor, for each product that it takes part in
 _INSTRUCTIONS = {"exp": 16, "log": 30, "tanh": 28, "div": 8, "sqrt": 12}  # all others are one
 
@@ -79,8 +80,11 @@ class Machine:
                 else:
                     lanes = self.target.lanes // self.samples
                     tile = choose_tile(node, Window(), self.target, lanes)
+                own = tile.cycles
+                if self.samples == 1 and node.type.size == node.shape[0]:
+                    own *= _WITH_ITEMS if self.holds_weights_still(node) else 1
                 # Weights are fetched ahead, so the lesser of the two times mostly hides.
-                lesser, greater = sorted((tile.cycles, self._weight_traffic(node)))
+                lesser, greater = sorted((own, self._weight_traffic(node)))
                 return greater + lesser / 5 + self._tensor_traffic(node)
             case ConvWeightGradient() if self.samples == 1:
                 own = min(outer_tiles(node, self.target).values())

@@ -38,30 +38,38 @@ class ConvolutionKernel:
         return saves_products or not across.skips_taps(self.nest.tile.columns * self.nest.pool[1])
 
     def emit(self) -> None:
-        scope, planar = self.scope, planar_shape(self.node.shape)
+        scope = self.scope
         for outputs, rows, columns in self.nest:
             self._prefetch_next_row(outputs, rows, columns)
-            if scope.item is not None:
-                self._prefetch_for_batch(outputs, rows, columns)
-            places = [(rows.output(i), columns.output(j)) for i, j in _positions(rows, columns)]
-            sums, held, points = self._sums(outputs, rows, columns), {}, []
-            # Narrow results are finished several vectors at a time, to fill one when stored.
-            together = scope.store_lanes // scope.lanes
-            for at, channel in enumerate(self._vectors(outputs, together)):
-                for position, place in enumerate(places):
-                    parts = [vector[position] for vector in sums[at * together :][:together]]
-                    total = concatenate(parts).first(channel.lanes * scope.samples)
-                    points.append((channel, *place))
-                    held[relabel(points[-1], planar, self.node.shape)] = total
-            write_patch(scope, held, points, planar)
+            for scope.item in self.nest.items:
+                if scope.item is not None:
+                    self._prefetch_for_batch(outputs, rows, columns)
+            sums, count = self._sums(outputs, rows, columns), rows.count * columns.count
+            for at, scope.item in enumerate(self.nest.items):
+                self._finish([vector[at * count :] for vector in sums], outputs, rows, columns)
+
+    def _finish(
+        self, sums: Sequence[Sequence[Value]], outputs: Outputs, rows: Strip, columns: Strip
+    ) -> None:
+        scope, planar, held, points = self.scope, planar_shape(self.node.shape), {}, []
+        places = [(rows.output(i), columns.output(j)) for i, j in _positions(rows, columns)]
+        # Narrow results are finished several vectors at a time, to fill one when stored.
+        together = scope.store_lanes // scope.lanes
+        for at, channel in enumerate(self._vectors(outputs, together)):
+            for position, place in enumerate(places):
+                parts = [vector[position] for vector in sums[at * together :][:together]]
+                total = concatenate(parts).first(channel.lanes * scope.samples)
+                points.append((channel, *place))
+                held[relabel(points[-1], planar, self.node.shape)] = total
+        write_patch(scope, held, points, planar)
 
     def _vectors(self, outputs: Outputs, together: int = 1) -> list[Index]:
         first = outputs.group * self.channels.outputs + outputs.start
         return vectors(first, outputs.size, self.scope.lanes * together)
 
     def _sums(self, outputs: Outputs, rows: Strip, columns: Strip) -> list[Sequence[Value]]:
-        """For each vector of channels, the sum at each position."""
-        k, count = self.scope.k, rows.count * columns.count
+        """For each vector of channels, the sum at each position of each item."""
+        k, count = self.scope.k, rows.count * columns.count * len(self.nest.items)
         starts = map(self._initial, self._vectors(outputs), self.weights.vectors(outputs))
         sums = [[k.variable(start, "sum") for _ in range(count)] for start in starts]
         if self.channels.depthwise and self.channels.dot:
@@ -80,7 +88,11 @@ class ConvolutionKernel:
         reuses_weights &= self.node.type.size > self.node.shape[0]
 
         def inputs(c: Index, u: Index, v: Index) -> list[Pointer]:
-            found = [self._input(c, rows.source(i, u), columns.source(j, v)) for i, j in positions]
+            found = [
+                self._input(c, rows.source(i, u), columns.source(j, v), item=item)
+                for item in self.nest.items
+                for i, j in positions
+            ]
             return [replace(x, word="i32") for x in found] if channels.dot else found
 
         def products(u: Index, v: Index, c: Index) -> list[Pair]:
@@ -91,7 +103,7 @@ class ConvolutionKernel:
             if isinstance(self.weights, PackedWeights) and reuses_weights:
                 self.weights.prefetch(outputs, step, self.nest.progress(rows, columns))
             elif self.scope.item is not None:  # the items take turns to fetch the next weights
-                turn = len(weights) + self.scope.item % len(weights)
+                turn = len(weights) + self.nest.turn % len(weights)
                 k.effect("prefetch", weights[0].first_lane + turn * self.scope.lanes)
             shared = inputs(outputs.group * channels.inputs + c * channels.terms, u, v)
             return [(w, x) for w in weights for x in shared]
@@ -134,8 +146,8 @@ class ConvolutionKernel:
                     ]
                     add_columns(k, dot, sums[own], weights, sources)
 
-    def _input(self, channel: Index, *place: Index) -> Pointer:
-        return self.scope.pointer(self.x, (channel, *place[3 - self.x.type.rank :]))
+    def _input(self, channel: Index, *place: Index, item: Index | None = None) -> Pointer:
+        return self.scope.pointer(self.x, (channel, *place[3 - self.x.type.rank :]), item)
 
     def _initial(self, channel: Index, padded: Index) -> Value:
         lanes, (_, _, *bias) = padded.lanes * self.scope.samples, self.node.inputs

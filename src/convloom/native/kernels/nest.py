@@ -2,17 +2,20 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from convloom.graph import Node
-from convloom.kernels.contraction import Span, runs
+from convloom.kernels.contraction import Span, fits, runs
 from convloom.kernels.index import Index
 from convloom.native.choices import choose
 from convloom.native.kernels.scope import Count, Scope, vector_runs
 from convloom.native.kernels.sweeps import Sweep, sweeps
 from convloom.native.kernels.tiling import Channels, choose_tile
 from convloom.native.ops import is_per_item
+
+_REGISTERS_BESIDE_EPILOGUE = 17
+_MOST_ITEMS = 6  # in a tile; each takes a register for its address
 
 
 class LoopOrder(Enum):
@@ -72,7 +75,10 @@ class Nest:
     def __init__(self, scope: Scope, node: Node) -> None:
         self.scope, self.channels, self.sweeps = scope, Channels.of(node), sweeps(node)
         self.pool = [axis.kernel for axis in scope.group.pool_window.planar]
-        self.tile = choose_tile(node, scope.group.pool_window, scope.target, scope.lanes)
+        target = scope.target
+        if self.channels.depthwise and scope.group.sums:  # the epilogue is half of the work
+            target = replace(target, registers=min(target.registers, _REGISTERS_BESIDE_EPILOGUE))
+        self.tile = choose_tile(node, scope.group.pool_window, target, scope.lanes)
         self.channel_runs = vector_runs(self.channels.outputs, scope.lanes, self.tile.vectors)
         heights = [len(down.outputs) // self.pool[0] for down in self.sweeps[0]]
         rows = self.tile.rows if all(height % self.tile.rows == 0 for height in heights) else 1
@@ -81,6 +87,12 @@ class Nest:
         if self._per_item:
             self.loop_order = choose("loop order", self._best_order(node), LoopOrder)
         columns = self.tile.columns * self.pool[1]
+        # A dense layer has one position, so the items of a batch fill its tile.
+        counts = range(1, 2 if self._per_item or self.channels.depthwise else _MOST_ITEMS + 1)
+        fitting = (n for n in counts if fits(target, n * self.rows * columns, self.tile.vectors))
+        self._together = choose("items in a tile", max(fitting, default=1), counts)
+        self.items: list[Index | None] = [None]  # those of the tile in hand
+        self.turn = Index()  # counts the tiles of items
         tile = f"{self.rows} x {columns} positions x {self.tile.vectors} vectors"
         order = self.loop_order.name.lower().replace("_", ", ")
         scope.remarks.append(f"loops over {order}, with a register tile of {tile}")
@@ -123,8 +135,14 @@ class Nest:
             yield band * self.rows
 
     def _tops_of_all_items(self) -> Iterator[Index]:
-        with self.scope.k.loop(1 if self._per_item else self.scope.count(Count.ITEMS)) as item:
-            self.scope.item = None if self._per_item else item
+        if self._per_item:
+            yield from self._tops(shared=False)
+            return
+        count, together = self.scope.count(Count.ITEMS), self._together
+        with self.scope.k.loop((count + together - 1) // together) as self.turn:
+            first = self.scope.item = self.turn * together
+            # Past the batch's end, its last item is computed again.
+            self.items = [first, *((first + n).at_most(count - 1) for n in range(1, together))]
             yield from self._tops(shared=False)
 
     def _strips(self, top: Index, *, shared: bool = False) -> Iterator[tuple[Strip, Strip]]:

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from convloom.graph import Input, Node
 from convloom.graph.ops.elementwise import Identity
 from convloom.graph.ops.movement import Reshape, Transpose
-from convloom.kernels.index import Index, Pointer, lane
+from convloom.kernels.index import Index, IndexLike, Pointer, lane
 from convloom.kernels.language import Kernel
 from convloom.kernels.values import Value, shuffle
 from convloom.native.kernels.scope import Count, Scope, vector_runs
+from convloom.native.kernels.weight_gradient import Range, nested
 from convloom.native.ops import Copy
 
 _LEAST_SIDE = 8  # of the matrix
@@ -29,6 +30,7 @@ class Transposition:
     rows: int
     row_axis: int | None  # of the tensor; None for the samples
     column_axes: Sequence[int]  # innermost first
+    outer_axes: Sequence[int] = ()  # of a stack of such matrices, outermost first
 
     @staticmethod
     def of(scope: Scope) -> "Transposition | None":
@@ -52,17 +54,23 @@ class Transposition:
             return (
                 Transposition(array, tensor, layout.samples, None, order[::-1]) if is_wide else None
             )
-        if not order or layout.strides[order[0]] != 1:
+        at = next((at for at, axis in enumerate(order) if layout.strides[axis] == 1), None)
+        if at is None or (at and tensor.type.batched):
             return None
-        rows = tensor.shape[order[0]]
-        is_large = min(rows, tensor.type.size // rows) >= _LEAST_SIDE
-        return Transposition(array, tensor, rows, order[0], order[:0:-1]) if is_large else None
+        axis, columns = order[at], order[:at:-1]
+        found = Transposition(array, tensor, tensor.shape[axis], axis, columns, order[:at])
+        return found if min(found.rows, found._columns) >= _LEAST_SIDE else None
 
     def emit(self, scope: Scope) -> None:
         lanes = scope.target.lanes
         down, across = (vector_runs(n, lanes, 1) for n in (self.rows, self._columns))
         scope.rows_per_part[self.array] = 0
-        if self.rows >= _BLOCKS_TO_SHARE * lanes:
+        if self.outer_axes:
+            count = math.prod(self.tensor.shape[axis] for axis in self.outer_axes)
+            with scope.loop(count, shared=True) as matrix:
+                for rows, columns in nested(scope, down, across):
+                    self._emit_block(scope, rows, columns, matrix)
+        elif self.rows >= _BLOCKS_TO_SHARE * lanes:
             for rows in scope.tiles(down, shared=True):
                 for columns in scope.tiles(across):
                     self._emit_block(scope, rows, columns)
@@ -75,12 +83,13 @@ class Transposition:
     def _columns(self) -> int:
         return math.prod(self.tensor.shape[axis] for axis in self.column_axes)
 
-    def _emit_block(
-        self, scope: Scope, rows: tuple[Index, int], columns: tuple[Index, int]
-    ) -> None:
+    def _emit_block(self, scope: Scope, rows: Range, columns: Range, matrix: IndexLike = 0) -> None:
         k, (top, height), (left, width) = scope.k, rows, columns
-        sources = [self._row(scope, top + i) + left + lane(width) for i in range(height)]
-        targets = [self._column(scope, top + lane(height), left + j) for j in range(width)]
+        sources = [
+            self._row(scope, top + i + matrix * self.rows) + left + lane(width)
+            for i in range(height)
+        ]
+        targets = [self._column(scope, matrix, top + lane(height), left + j) for j in range(width)]
         if self.array is scope.root:
             sources, targets = targets, sources
         vectors = _transposed(k, [k.load(source) for source in sources], scope.target.lanes)
@@ -93,13 +102,16 @@ class Transposition:
             row = row.at_most(scope.count(Count.SAMPLES_LEFT, 1) - 1)
         return scope.base(self.array, "f32") + row * self._columns
 
-    def _column(self, scope: Scope, rows: Index, column: Index) -> Pointer:
+    def _column(self, scope: Scope, matrix: IndexLike, rows: Index, column: Index) -> Pointer:
         point = [
             rows if axis == self.row_axis else Index() for axis in range(self.tensor.type.rank)
         ]
-        for axis in self.column_axes[:-1]:
-            column, point[axis] = divmod(column, self.tensor.shape[axis])
-        point[self.column_axes[-1]] = column
+        for flat, axes in ((column, self.column_axes), (Index.of(matrix), self.outer_axes[::-1])):
+            for axis in axes:
+                is_last = axis == axes[-1]
+                flat, point[axis] = (
+                    (flat, flat) if is_last else divmod(flat, self.tensor.shape[axis])
+                )
         return scope.pointer(self.tensor, point)
 
 
