@@ -48,7 +48,9 @@ def _bytes_allowed(program, stage, step, operand):
     if layout.external:
         left = Index.of(counts.get(Count.SAMPLES_LEFT, 1)).at_most(layout.samples)
         return Index(), left * (operand.type.size * BYTES[layout.element])
-    if place and place.space is Space.BAND:  # its address is moved back by the bands before
+    if (
+        place and place.space is Space.BAND and place.per_band
+    ):  # its address is moved back by the bands before
         start = Index.of(counts[Count.FIRST_PART]) * (-place.per_band // stage.band)
         return start, start - place.per_band
     return Index(), Index(layout.bytes)

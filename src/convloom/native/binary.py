@@ -149,6 +149,12 @@ class _Planner:
 
     def _operand(self, operand: Operand, stage: Stage, step: Step) -> _Argument:
         program = self.program
+        if step.fills and operand in (Count.FIRST_PART, Count.LAST_PART):
+            stride, start, rows = step.fills
+            if operand is Count.LAST_PART:
+                return _Argument(offset=start + rows, per_band=stride)
+            held = rows - stride
+            return _Argument(ZERO, start + held, Counter.RESTARTS, -held, stride)
         if isinstance(operand, Count):
             return self._count(operand, stage)
         if isinstance(operand, Node) and operand in self._end_slots:

@@ -73,7 +73,7 @@ def _loop_nests(
 ) -> Iterator[str]:
     yield f"{program.machine.target}\nAn item is {counted(program.machine.samples, 'sample')}."
     for number, stage in enumerate(program.stages):
-        parts = counted(stage.steps[0].parts, "part")
+        parts = counted(stage.parts, "part")
         yield f"Stage {number}: {parts}, of which a thread takes {stage.band} at a time"
         for step in stage.steps:
             operands = zip(parameter_names(step.kernel), step.operands, strict=True)
@@ -96,4 +96,5 @@ def _operand(operand: Operand, program: Program, names: Mapping[Node, str]) -> s
         f"in the {place.space.name.lower()} space at {place.offset}" if place else "the caller's"
     )
     halo = f", in a halo of {layout.fill}" if layout.has_halo else ""
-    return f"{names[operand]}, with strides {layout.strides}{halo}, {where}"
+    ring = f", {layout.ring} rows at a time" if layout.ring else ""
+    return f"{names[operand]}, with strides {layout.strides}{halo}{ring}, {where}"

@@ -25,8 +25,11 @@ StageRow = IntEnum("StageRow", "STEPS STEPS_END BANDS", start=0)
 StepRow = IntEnum("StepRow", "OPERANDS OPERANDS_END FUNCTION TICKS", start=0)
 OperandRow = IntEnum("OperandRow", "SLOT OFFSET COUNTER STRIDE PER_BAND", start=0)
 """An argument is the frame's slot, plus the offset, plus each stride times its count."""
-Counter = IntEnum("Counter", "THREAD BUNDLE ITEM TURN", start=0)
-"""The words before a thread's arguments. An item's TURN is its position in its bundle."""
+Counter = IntEnum("Counter", "THREAD BUNDLE ITEM TURN RESTARTS", start=0)
+"""The words before a thread's arguments. An item's TURN is its position in its bundle.
+
+RESTARTS is 0 if this thread has just run the band before, and else 1.
+"""
 
 MOST_THREADS = 256
 
@@ -64,7 +67,9 @@ def _rows(k: Kernel, parent: Value, field: int, width: int) -> Iterator[Value]:
         k.assign(row, row + 8 * width)
 
 
-def _run_task(k: Kernel, frame: Value, phase: Value, task: Value, thread: Value) -> None:
+def _run_task(
+    k: Kernel, frame: Value, phase: Value, task: Value, thread: Value, previous: Value
+) -> None:
     per_item = k.load(_word(phase, PhaseRow.PER_ITEM)) > 0
     counters = k.load(_word(frame, Frame.ARGUMENTS)) + thread * k.load(
         _word(frame, Frame.ARGUMENT_BYTES)
@@ -81,16 +86,20 @@ def _run_task(k: Kernel, frame: Value, phase: Value, task: Value, thread: Value)
     with k.loop(Index.of(stop), Index.of(first)) as item:
         k.store(_word(counters, Counter.ITEM), item.value)
         k.store(_word(counters, Counter.TURN), item.value - first)
-        _run_stages(k, frame, phase, task, counters)
+        _run_stages(k, frame, phase, task, counters, previous)
 
 
-def _run_stages(k: Kernel, frame: Value, phase: Value, task: Value, counters: Value) -> None:
+def _run_stages(
+    k: Kernel, frame: Value, phase: Value, task: Value, counters: Value, previous: Value
+) -> None:
     per_item = k.load(_word(phase, PhaseRow.PER_ITEM)) > 0
     arguments = k.let(counters + 8 * len(Counter))
     clocked = k.load(_word(frame, Frame.CLOCKED)) > 0
     for stage in _rows(k, phase, PhaseRow.STAGES, len(StageRow)):
         bands = where(per_item, k.load(_word(stage, StageRow.BANDS)), task + 1)
         with k.loop(Index.of(bands), Index.of(where(per_item, _int(0), task))) as band:
+            follows = (band.value > 0) & (per_item | equal(previous + 1, task))
+            k.store(_word(counters, Counter.RESTARTS), where(follows, _int(0), 1))
             for step in _rows(k, stage, StageRow.STEPS, len(StepRow)):
                 cursor = k.variable(arguments)
                 for operand in _rows(k, step, StepRow.OPERANDS, len(OperandRow)):
@@ -123,6 +132,7 @@ def _work(k: Kernel, pool: Value, thread: Value, threads: Value) -> Value:
     and a worker looks beyond its own range only once it has made one.
     """
     done, visited, threads = k.variable(_int(0)), k.variable(_int(0)), k.variable(threads)
+    previous = k.variable(_int(-1))
     with k.when(visited < threads, repeat=True):
         own = k.let(equal(visited, 0))
         place = _range(pool, k.let(where(own, thread, apply("rem", thread + visited, threads))))
@@ -136,7 +146,9 @@ def _work(k: Kernel, pool: Value, thread: Value, threads: Value) -> Value:
                     k.load(_word(pool, PoolWord.PHASE)),
                 )
                 k.assign(threads, k.load(_word(frame, Frame.THREADS)))
-                _run_task(k, frame, phase, where(own, word & (_END - 1), (word >> 32) - 1), thread)
+                task = k.let(where(own, word & (_END - 1), (word >> 32) - 1))
+                _run_task(k, frame, phase, task, thread, k.let(previous))
+                k.assign(previous, task)
                 k.assign(done, done + 1)
     return k.let(done)
 
@@ -183,7 +195,7 @@ def caller() -> Kernel:
             tasks = where(per_item, where(is_bundled, bundles, items), bands)
             alone = k.let(equal(owns, 0) | (tasks < k.load(_word(phase, PhaseRow.TASKS_TO_SHARE))))
             with k.when(alone), k.loop(Index.of(tasks)) as task:
-                _run_task(k, frame, phase, task.value, _int(0))
+                _run_task(k, frame, phase, task.value, _int(0), task.value - 1)
             with k.when(alone ^ 1):
                 _share(k, pool, frame, phase, tasks)
     with k.when(owns > 0):

@@ -80,6 +80,8 @@ class Program:
                 space = Space.BUNDLE
             elif first.steps[0].level != last.steps[0].level or not first.steps[0].per_item:
                 space = Space.KEPT
+            elif layout.ring:
+                space = Space.BAND
             elif first is last and (band := self._band_bytes(operand, first)):
                 space, size, per_band[operand] = Space.BAND, band, -band
             keeps_halo = layout.has_halo and operand not in self._refilled
@@ -128,7 +130,7 @@ class Program:
         for stage in stages:
             for node in (steps.owner.get(y, y) for step in stage.steps for y in step.outputs):
                 layout = self.layouts[node]
-                if not (layout.has_halo and has_whole_rows(layout)) or node in seen:
+                if not (layout.has_halo and has_whole_rows(layout)) or layout.ring or node in seen:
                     continue
                 seen.add(node)
                 if is_per_item(node) and either(

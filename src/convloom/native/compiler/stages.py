@@ -24,20 +24,27 @@ class Stage:
     def cycles(self) -> float:
         return sum(step.cycles for step in self.steps)
 
+    @property
+    def parts(self) -> int:
+        return self.steps[-1].parts
+
     @cached_property
     def band(self) -> int:
         """The parts in a band. Bands are a power of two where they can be, to share out evenly."""
+        if self.steps[0].fills:
+            return 1
         wanted = min(int(self.cycles / len(self.steps) / _CYCLES_PER_BAND), _MOST_BANDS - 1)
-        parts = self.steps[0].parts
-        best = -(-parts // (2 << max(wanted.bit_length() - 1, 0)))
-        return choose("band", best, range(1, parts + 1))
+        best = -(-self.parts // (2 << max(wanted.bit_length() - 1, 0)))
+        return choose("band", best, range(1, self.parts + 1))
 
     @property
     def bands(self) -> int:
-        return -(-self.steps[0].parts // self.band)
+        return -(-self.parts // self.band)
 
     def admits(self, step: Step, owner: Mapping[Node, Node], training: bool) -> bool:
-        if (step.level, step.parts) != (self.steps[0].level, self.steps[0].parts):
+        if self.steps[-1].fills:
+            return True
+        if step.fills or (step.level, step.parts) != (self.steps[0].level, self.parts):
             return False
         written = {node: s.rows_per_part[node] for s in self.steps for node in s.outputs}
         joins = [node for node in step.rows_per_part if isinstance(node.op, Concat)]

@@ -1,6 +1,6 @@
 """A step per kernel, in the order of running, with the layout of each stored tensor."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
@@ -15,6 +15,7 @@ from convloom.native.compiler.costs import Machine
 from convloom.native.compiler.fusion import fused
 from convloom.native.compiler.levels import Level, earliest_level, recomputed
 from convloom.native.compiler.likeness import likeness
+from convloom.native.compiler.line_buffers import LineBuffer, line_buffer
 from convloom.native.kernels.emit import emit, halo
 from convloom.native.kernels.halo import emit_halo
 from convloom.native.kernels.layout import Layout, packed, packed_transposed, row_major
@@ -47,6 +48,7 @@ class Step:
     level: Level
     cycles: float
     remarks: Sequence[str]
+    fills: LineBuffer | None = None  # for the next step to read
 
     @property
     def outputs(self) -> list[Node]:
@@ -122,8 +124,30 @@ class Steps:
     def in_order(self) -> list[Step]:
         levels = self._levels()
         firsts = (n for n in levels if n in self.groups and n is self.groups[n].outputs[0])
-        steps = [self._step(self.groups[node], levels[node]) for node in firsts]
+        groups = deque(self.groups[node] for node in firsts)
+        steps: list[Step] = []
+        while groups:
+            group = groups.popleft()
+            level = levels[group.outputs[0]]
+            if groups and (pair := self._through_line_buffer(group, groups[0], level)):
+                groups.popleft()
+                steps += pair
+            else:
+                steps.append(self._step(group, level))
         return sorted(steps, key=lambda step: step.level)
+
+    def _through_line_buffer(self, writer: Group, reader: Group, level: Level) -> list[Step]:
+        """Both steps, or neither if the tensor between them is better stored whole."""
+        x = writer.outputs[0]
+        whole = self.layouts[x]
+        if not (buffer := line_buffer(self.graph, writer, reader, whole, self.machine)):
+            return []
+        self.layouts[x] = whole.in_ring(buffer.rows)
+        pair = [replace(self._step(writer, level), fills=buffer), self._step(reader, level)]
+        if all(step.rows_per_part[step.outputs[0]] == 1 for step in pair):
+            return pair
+        self.layouts[x] = whole
+        return []
 
     def _levels(self) -> dict[Node, Level]:
         """Each as early as it can be. What is made from weights alone waits until it is read."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from convloom.graph import Array, DType, Shape, TensorType
 from convloom.kernels.index import Index, IndexLike
-from convloom.kernels.values import BYTES, ElementType
+from convloom.kernels.language import all_of
+from convloom.kernels.values import BYTES, ElementType, apply
 from convloom.native.ops import ELEMENTS
 from convloom.support.arena import round_up
 
@@ -29,6 +30,7 @@ class Layout:
     has_halo: bool = False
     fill: int = 0  # the byte that the halo holds
     external: bool = False
+    ring: int = 0  # if set, only this many rows are held, and after them one of halo
 
     @property
     def sample_stride(self) -> int:
@@ -49,9 +51,21 @@ class Layout:
         return sorted(axes, key=lambda axis: -self.strides[axis])
 
     def index(self, point: Sequence[IndexLike]) -> Index:
+        if self.ring:
+            point = [point[0], self._place_in_ring(Index.of(point[1])), *point[2:]]
         return (
             Index.of(sum(at * s for at, s in zip(point, self.strides, strict=True))) + self.origin
         )
+
+    def _place_in_ring(self, row: Index) -> Index:
+        if not (tests := row.inside(self.shape[1])):
+            return row % self.ring
+        place = (row % self.ring).value
+        return Index.of(apply("where", all_of(*tests), place, self.ring, bounds=(0, self.ring)))
+
+    def in_ring(self, rows: int) -> "Layout":
+        row = self.strides[1]
+        return replace(self, ring=rows, size=(rows + 1) * row, origin=self.origin % row)
 
     def region(self, axis: int, start: int, shape: Shape) -> "Layout":
         return replace(self, shape=shape, origin=self.origin + start * self.strides[axis])

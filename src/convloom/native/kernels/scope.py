@@ -1,5 +1,6 @@
 """A kernel under construction, with the tensors that it reads and writes."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -121,7 +122,7 @@ class Scope:
         """As `lanes`, but enough to fill a vector with the output's own type."""
         return 1 if self.lanes == 1 else self.lanes * 4 // BYTES[self.layouts[self.root].element]
 
-    def count(self, which: Count, low: int = 0, high: float = float("inf")) -> Index:
+    def count(self, which: Count, low: float = 0, high: float = math.inf) -> Index:
         if which not in self.operands:
             self.operands[which] = self.k.index_parameter(which.name.lower(), (low, high))
         found = self.operands[which]
@@ -217,6 +218,9 @@ class Scope:
         self.parts = parts
         if parts == 1:
             return Index(0), Index(1)
+        if self.layouts[self.root].ring:  # its reader also asks for rows of the halo
+            first = self.count(Count.FIRST_PART, -math.inf).at_least(0)
+            return first, self.count(Count.LAST_PART, -math.inf).at_most(parts)
         first = self.count(Count.FIRST_PART, 0, parts - 1)
         return first, self.count(Count.LAST_PART, 1).at_most(parts)
 
