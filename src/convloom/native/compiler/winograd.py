@@ -54,6 +54,7 @@ from convloom.native.ops import (
 from convloom.native.tiles import FromTiles, ToTiles, transposed
 
 _WORTHWHILE = 0.9  # of the direct time, since estimates are rough and the direct way rounds less
+_WORTHWHILE_IN_GROUPS = 0.55  # with so few products, the tiles' way between cores shows
 _POINTWISE = Window.of((1, 1))
 
 
@@ -199,7 +200,8 @@ def _timed(node: Node, machine: Machine) -> dict[_Method | None, float]:
     timed = {
         method: cycles_between(method.forward(node), node.inputs, machine) for method in methods
     }
-    direct: dict[_Method | None, float] = {None: machine.cycles(node) * _WORTHWHILE}
+    share = _WORTHWHILE_IN_GROUPS if isinstance(node.op, Conv) and node.op.groups > 1 else _WORTHWHILE
+    direct: dict[_Method | None, float] = {None: machine.cycles(node) * share}
     return direct | timed
 
 
