@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -34,6 +35,27 @@ def plan_arena(lifetimes: Mapping[Key, Lifetime], alignment: int = 1) -> Arena[K
     by_time = sorted(by_size, key=lambda key: lifetimes[key].first)
     plans = (_placed(keys, lifetimes, alignment) for keys in (by_size, by_time))
     return min(plans, key=lambda plan: plan.size)
+
+
+def plan_centred(lifetimes: Mapping[Key, Lifetime], alignment: int = 1) -> Arena[Key]:
+    """Those that share memory share its middle, so their first halves lie together, as do their last."""
+    slots: list[list[Key]] = []
+    sizes: list[int] = []
+    for key, life in sorted(lifetimes.items(), key=lambda item: item[1].first):
+        free = [at for at, slot in enumerate(slots) if lifetimes[slot[-1]].last < life.first]
+        at = min(
+            free, key=lambda at: (max(life.size - sizes[at], 0), sizes[at]), default=len(slots)
+        )
+        if at == len(slots):
+            slots, sizes = [*slots, []], [*sizes, 0]
+        slots[at].append(key)
+        sizes[at] = max(sizes[at], round_up(life.size, alignment))
+    offsets = {
+        key: start + (size - lifetimes[key].size) // (2 * alignment) * alignment
+        for slot, size, start in zip(slots, sizes, accumulate(sizes, initial=0), strict=False)
+        for key in slot
+    }
+    return Arena(offsets, sum(sizes))
 
 
 def plan_with_handovers(

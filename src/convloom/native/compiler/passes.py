@@ -22,6 +22,7 @@ INFERENCE: dict[str, Pass] = {
     "expand composite ops": lambda graph, _: simplify.expanded(graph),
     "pool early": lambda graph, _: simplify.pooled_early(graph),
     "separate pools": lambda graph, _: simplify.separated_pools(graph),
+    "sum by rows": simplify.summed_by_rows,
     "narrow to bfloat16": in_bfloat16,
 }
 LOWERING: dict[str, Pass] = {

@@ -18,8 +18,9 @@ from convloom.native.kernels.halo import has_whole_rows
 from convloom.native.kernels.layout import CACHE_LINE, Layout
 from convloom.native.kernels.scope import Buffer, PackedConstant, Workspace
 from convloom.native.ops import is_per_item, is_stored_per_item
-from convloom.support.arena import Lifetime, plan_arena, plan_with_handovers, round_up
+from convloom.support.arena import Lifetime, plan_arena, plan_centred, plan_with_handovers, round_up
 
+_ROOM_TO_CENTRE = 1.5
 _NEAR = 6  # times a core's own cache, for what it can count on in the shared one
 
 
@@ -93,6 +94,11 @@ class Program:
                 arena = plan_with_handovers(lifetimes, levels, CACHE_LINE)
             else:
                 arena = plan_arena(lifetimes, CACHE_LINE)
+            if space is Space.ITEM and not machine.training:
+                # Threads that share out rows then write over their own, not each other's.
+                centred = plan_centred(lifetimes, CACHE_LINE)
+                if either("centred arena", centred.size <= arena.size * _ROOM_TO_CENTRE):
+                    arena = centred
             for operand, offset in arena.offsets.items():
                 self.places[operand] = Place(space, self.sizes[space] + offset, per_band[operand])
             start = self.sizes[space]

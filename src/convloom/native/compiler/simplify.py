@@ -11,12 +11,15 @@ from convloom.graph.ops.elementwise import Add, Clip, LeakyRelu, Relu
 from convloom.graph.ops.integer import IntConv
 from convloom.graph.ops.movement import Pad, Reshape, Take
 from convloom.graph.ops.pooling import AvgPool, MaxPool
+from convloom.graph.ops.reduction import Reduce
 from convloom.graph.ops.unknown import Unknown
 from convloom.native.choices import either
+from convloom.native.compiler.costs import Machine
 from convloom.native.compiler.fusion import fits_epilogue
 from convloom.native.ops import Rescale, Saturate
 
 _READS_PER_STORE = 4
+_SHORT_SIDE = 8
 
 
 def expanded(graph: Graph) -> Graph:
@@ -139,6 +142,25 @@ def separated_pools(graph: Graph) -> Graph:
             return None
         columns = MaxPool(Window((down, WindowAxis())))(*inputs, name=node.name)
         return MaxPool(Window((WindowAxis(), across)))(columns, name=node.name)
+
+    return graph.rewrite(rule)
+
+
+def summed_by_rows(graph: Graph, machine: Machine) -> Graph:
+    """A global pool first takes each row, which the thread that has just written it still holds.
+
+    Reduce(1, 2)(x)  ->  Reduce(1)(Reduce(2)(x))
+    """
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        op = node.op
+        if not isinstance(op, Reduce) or op.axes != (1, 2) or inputs[0].type.rank != 3:
+            return None
+        (x,) = inputs
+        is_large = machine.samples == 1 and min(x.shape[1:]) > _SHORT_SIDE and x.type.size > 20_000
+        if not either("rows first", is_large):
+            return None
+        return Reduce(op.kind, (1,))(Reduce(op.kind, (2,))(x, name=node.name), name=node.name)
 
     return graph.rewrite(rule)
 

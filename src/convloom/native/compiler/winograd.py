@@ -200,7 +200,9 @@ def _timed(node: Node, machine: Machine) -> dict[_Method | None, float]:
     timed = {
         method: cycles_between(method.forward(node), node.inputs, machine) for method in methods
     }
-    share = _WORTHWHILE_IN_GROUPS if isinstance(node.op, Conv) and node.op.groups > 1 else _WORTHWHILE
+    share = (
+        _WORTHWHILE_IN_GROUPS if isinstance(node.op, Conv) and node.op.groups > 1 else _WORTHWHILE
+    )
     direct: dict[_Method | None, float] = {None: machine.cycles(node) * share}
     return direct | timed
 

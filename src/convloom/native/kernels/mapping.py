@@ -22,6 +22,7 @@ from convloom.native.kernels.scope import Count, Point, Scope, relabel, vector_r
 
 _INDEPENDENT_SUMS = 8  # enough to hide an addition's latency
 _MOST_INTERLEAVED = 4
+_NEIGHBOURING_VECTORS = 4
 _PATCH = 4  # columns
 
 
@@ -68,8 +69,21 @@ def emit_map(scope: Scope) -> None:
         _emit_interleaving_map(scope)
         return
     terms_in_lanes = any(pools_along_memory(scope, node) for node in scope.group.members)
+    if not terms_in_lanes and scope.shares_channels:
+        _emit_map_by_channels(scope)
+        return
     for (point,) in sweep(scope, root.shape, 1 if terms_in_lanes else scope.store_lanes):
         ElementReader(scope).write(point, root.shape)
+
+
+def _emit_map_by_channels(scope: Scope) -> None:
+    (channels, height, width), lanes = scope.root.shape, scope.store_lanes
+    for start, size in scope.tiles(
+        vector_runs(channels, lanes, _NEIGHBOURING_VECTORS), shared=True
+    ):
+        with scope.loop(height) as y, scope.loop(width) as x:
+            for channel in vectors(start, size, lanes):
+                ElementReader(scope).write((channel, y, x), scope.root.shape)
 
 
 def _is_patchwise(scope: Scope) -> bool:

@@ -103,6 +103,9 @@ class Nest:
         weights = width * weight.type.size
         elements = width * (x.type.size + node.type.size) * self.scope.samples
         is_one_tile = node.type.size == node.shape[0] * self.rows * self.tile.columns * self.pool[1]
+        keeps_channels = self.channels.depthwise or self.channels.groups > 1
+        if keeps_channels and self.scope.shares_channels:
+            return LoopOrder.FILTERS_ROWS_COLUMNS
         if weights > max(elements, cache // 4) or is_one_tile:
             return LoopOrder.FILTERS_ROWS_COLUMNS
         if weights > cache // 32 and self.scope.samples == 1:

@@ -17,11 +17,13 @@ from convloom.kernels.index import Index, IndexLike, Pointer, lane
 from convloom.kernels.language import Kernel
 from convloom.kernels.target import Target
 from convloom.kernels.values import BYTES, ElementType, Value, concatenate, shuffle
+from convloom.native.choices import either
 from convloom.native.kernels.layout import CACHE_LINE, Layout
 from convloom.native.ops import ELEMENTS
 
 Point = tuple[Index, ...]
 _LONGEST_SHUFFLED_STRIDE = 4
+_FEW_POSITIONS, _DEEP_BYTES = 64, 64 * 1024
 
 
 @dataclass(eq=False)
@@ -121,6 +123,14 @@ class Scope:
     def store_lanes(self) -> int:
         """As `lanes`, but enough to fill a vector with the output's own type."""
         return 1 if self.lanes == 1 else self.lanes * 4 // BYTES[self.layouts[self.root].element]
+
+    @property
+    def shares_channels(self) -> bool:
+        """Whether threads should each take channels, as they do in the products around a deep map."""
+        root = self.root
+        if self.training or self.samples > 1 or root.type.rank != 3 or not root.type.batched:
+            return False
+        return either("share channels", is_deep(root)) and self.layouts[root].strides[0] == 1
 
     def count(self, which: Count, low: float = 0, high: float = math.inf) -> Index:
         if which not in self.operands:
@@ -244,6 +254,12 @@ class Scope:
             with self.k.loop(last.at_most(done + count), first.at_least(done)) as tile:
                 yield (tile - done) * size + start, size
             done, start = done + count, start + count * size
+
+
+def is_deep(x: Node) -> bool:
+    """Whether it has so few positions and so many channels that its products go filter by filter."""
+    positions, size = math.prod(x.shape[1:]), x.type.size * BYTES[ELEMENTS[x.type.dtype]]
+    return positions <= _FEW_POSITIONS and size >= _DEEP_BYTES
 
 
 def only_relabels(node: Node) -> bool:
