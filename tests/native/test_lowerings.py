@@ -9,8 +9,10 @@ import pytest
 import convloom as cl
 from convloom.frontends.layers import build
 from convloom.graph import reference
+from convloom.graph.ops.convolution import Conv
 from convloom.graph.passes.initialise import seeded
 from convloom.native.choices import overruled
+from convloom.native.compiled import Compiled
 from convloom.native.kernels.layout import Layout
 from convloom.native.tiles import ToTiles
 from tests.native import fuzzing
@@ -83,3 +85,39 @@ def test_a_single_element_whose_halo_outgrows_the_cache():
     x = random_inputs(graph, 2)
     with overruled(lambda topic, best, options: options[-1] if topic == "loop order" else best):
         assert_both_variants_match_reference(graph, x, target=TARGETS["avx2"])
+
+
+def always(*topics):
+    """The last option on these topics, which is never the plain one."""
+    return overruled(lambda topic, best, options: options[-1] if topic in topics else best)
+
+
+@pytest.mark.parametrize(
+    ("layer", "topics"),
+    [
+        (cl.conv(36, 3, padding=1, groups=3), ["winograd"]),
+        (cl.conv(20, 7, stride=2, padding=3), ["phases", "winograd"]),
+        (cl.conv(20, (5, 3), stride=(3, 2)), ["phases", "winograd"]),
+    ],
+    ids=["grouped", "a stem", "uneven strides"],
+)
+def test_winograd_takes_groups_and_strides(layer, topics):
+    graph = seeded(build([layer, cl.relu()], (6, 21, 16)), 0)
+    x = random_inputs(graph, 2)
+    with always(*topics), bounds_checked():
+        assert ToTiles in ops_of(graph)
+        assert_close(
+            variant(graph, samples_in_lanes=False)(x), reference.evaluate(graph, x)[0], 5e-5
+        )
+
+
+@pytest.mark.parametrize(
+    ("pool", "sides"),
+    [(cl.avg_pool(2), (4, 3)), (cl.avg_pool(3, stride=2, padding=1), (9, 7))],
+    ids=["whole windows", "padding would thin the bias"],
+)
+def test_a_1x1_convolution_runs_after_an_average(pool, sides):
+    graph = seeded(build([cl.conv(5, 1), pool], (4, 9, 7)), 0)
+    assert_both_variants_match_reference(graph, random_inputs(graph, 3))
+    nodes = Compiled(graph).program(1).graph.nodes
+    assert [node.shape[1:] for node in nodes if isinstance(node.op, Conv)] == [sides]

@@ -140,7 +140,7 @@ class _Printer:
             case "bit_mask":
                 bits = f"i{operands[0].lanes}"
                 mask = self.emit(f"bitcast {self.typed(operands[0])} to {bits}")
-                return self.emit(f"zext {bits} {mask} to {kind}")
+                return mask if bits == kind else self.emit(f"zext {bits} {mask} to {kind}")
             case "lowest_bit":
                 return self.emit(f"call {kind} @llvm.cttz({self.typed(operands[0])}, i1 true)")
             case "pick":

@@ -38,7 +38,7 @@ def plan_arena(lifetimes: Mapping[Key, Lifetime], alignment: int = 1) -> Arena[K
 
 
 def plan_centred(lifetimes: Mapping[Key, Lifetime], alignment: int = 1) -> Arena[Key]:
-    """Those that share memory share its middle, so their first halves lie together, as do their last."""
+    """Those that share memory share its middle, so no first half lies on a second half."""
     slots: list[list[Key]] = []
     sizes: list[int] = []
     for key, life in sorted(lifetimes.items(), key=lambda item: item[1].first):

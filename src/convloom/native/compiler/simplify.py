@@ -19,7 +19,7 @@ from convloom.native.compiler.fusion import fits_epilogue
 from convloom.native.ops import Rescale, Saturate
 
 _READS_PER_STORE = 4
-_SHORT_SIDE = 8
+_SHORT_SIDE, _SMALL_MAP = 8, 20_000
 
 
 def expanded(graph: Graph) -> Graph:
@@ -157,7 +157,9 @@ def summed_by_rows(graph: Graph, machine: Machine) -> Graph:
         if not isinstance(op, Reduce) or op.axes != (1, 2) or inputs[0].type.rank != 3:
             return None
         (x,) = inputs
-        is_large = machine.samples == 1 and min(x.shape[1:]) > _SHORT_SIDE and x.type.size > 20_000
+        is_large = (
+            machine.samples == 1 and min(x.shape[1:]) > _SHORT_SIDE and x.type.size > _SMALL_MAP
+        )
         if not either("rows first", is_large):
             return None
         return Reduce(op.kind, (1,))(Reduce(op.kind, (2,))(x, name=node.name), name=node.name)

@@ -126,7 +126,7 @@ class Scope:
 
     @property
     def shares_channels(self) -> bool:
-        """Whether threads should each take channels, as they do in the products around a deep map."""
+        """Whether threads each take channels, as they do in the products around a deep map."""
         root = self.root
         if self.training or self.samples > 1 or root.type.rank != 3 or not root.type.batched:
             return False
@@ -257,7 +257,7 @@ class Scope:
 
 
 def is_deep(x: Node) -> bool:
-    """Whether it has so few positions and so many channels that its products go filter by filter."""
+    """Whether it has so few positions, and so many channels, that its products go by filters."""
     positions, size = math.prod(x.shape[1:]), x.type.size * BYTES[ELEMENTS[x.type.dtype]]
     return positions <= _FEW_POSITIONS and size >= _DEEP_BYTES
 

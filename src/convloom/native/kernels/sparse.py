@@ -6,14 +6,23 @@ positions go together: where both have a number, one load serves two products.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from itertools import product
 
 from convloom.graph import Node, planar_shape
 from convloom.kernels.contraction import zeros
 from convloom.kernels.index import Index, Pointer, lane
 from convloom.kernels.language import Kernel
-from convloom.kernels.values import BYTES, Value, bit_mask, equal, fma, lowest_bit, number, where
+from convloom.kernels.values import (
+    BYTES,
+    Value,
+    bit_mask,
+    concatenate,
+    equal,
+    fma,
+    lowest_bit,
+    number,
+    where,
+)
 from convloom.native.choices import either
 from convloom.native.kernels.elements import write_patch
 from convloom.native.kernels.layout import CACHE_LINE
@@ -112,15 +121,12 @@ class SparseKernel:
         return self.scope.pointer(self.x, (channel + within, *place[3 - self.x.type.rank :]))
 
     def _masks(self, top: Index, first: Index, block: Index) -> Iterator[Value]:
-        k, lanes = self.scope.k, self.scope.lanes
+        k, channels = self.scope.k, vectors(Index(), self.block, self.scope.lanes)
         overlap = block % self.blocks_per_tap * self.block - self._step(block)[2]
         for position in (first, first + 1):
-            zero = (
-                bit_mask(equal(k.load(self._input(top, position, block, channels)), 0))
-                << channels.constant
-                for channels in vectors(Index(), self.block, lanes)
-            )
-            mask = reduce(Value.__or__, zero) ^ (1 << self.block) - 1
+            inputs = [k.load(self._input(top, position, block, at)) for at in channels]
+            zero = bit_mask(equal(concatenate(inputs).extended(round_up(self.block, 16)), 0))
+            mask = (zero ^ -1) & (1 << self.block) - 1
             yield k.effect("pin", mask & number(-1, "index") << overlap.value)
 
     def _sums(
