@@ -4,6 +4,7 @@ import ctypes
 import itertools
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,7 +13,7 @@ from convloom.kernels.language import Kernel
 from convloom.native.jit import Library, object_code
 from convloom.native.memory import address
 from convloom.native.threads import Entry
-from convloom.support.arena import Lifetime, plan_arena
+from convloom.support.arena import Lifetime, plan_arena, plan_centred
 
 small = st.integers(-12, 12)
 
@@ -37,10 +38,11 @@ def test_division_and_clamping_of_sums(a, b, c, divisor, size):
         assert result.bounds[0] <= found[:, row].min() <= found[:, row].max() <= result.bounds[1]
 
 
+@pytest.mark.parametrize("plan", [plan_arena, plan_centred])
 @given(st.lists(st.tuples(st.integers(1, 99), st.integers(0, 9), st.integers(0, 4)), max_size=15))
-def test_tensors_that_are_alive_together_never_share_memory(drawn):
+def test_tensors_that_are_alive_together_never_share_memory(plan, drawn):
     lives = {i: Lifetime(size, first, first + more) for i, (size, first, more) in enumerate(drawn)}
-    arena = plan_arena(lives, alignment=4)
+    arena = plan(lives, alignment=4)
     used = {i: set(range(at, at + lives[i].size)) for i, at in arena.offsets.items()}
     assert all(at % 4 == 0 and max(used[i]) < arena.size for i, at in arena.offsets.items())
     for i, j in itertools.combinations(lives, 2):
