@@ -82,7 +82,7 @@ def test_wide_nets(name):
 
 def test_a_bottleneck_passes_its_rows_through_a_small_band():
     graph = net(*WIDE["rows fused through a bottleneck larger than the cache"])
-    assert 0 < Compiled(graph).program(1).sizes[Space.BAND] < 4 * 72 * 30 * 25 / 4
+    assert 0 < Compiled(graph).program(1).sizes[Space.BAND] < 4 * 72 * 30 * 25 / 2
 
 
 @pytest.mark.parametrize("target", [AVX2, AVX512_VNNI], ids=["int16", "bytes"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from convloom.graph import Node
+from convloom.graph.ops.convolution import Conv, ConvInputGradient
 from convloom.kernels.contraction import Span, fits, runs
 from convloom.kernels.index import Index
 from convloom.native.choices import choose
@@ -102,11 +103,10 @@ class Nest:
         width, cache = 4 // self.channels.terms, self.scope.target.cache_bytes
         weights = width * weight.type.size
         elements = width * (x.type.size + node.type.size) * self.scope.samples
-        is_one_tile = node.type.size == node.shape[0] * self.rows * self.tile.columns * self.pool[1]
-        keeps_channels = self.channels.depthwise or self.channels.groups > 1
-        if keeps_channels and self.scope.shares_channels:
+        assert isinstance(node.op, Conv | ConvInputGradient)
+        if node.op.groups > 1 and node.op.window.taps > 1 and self.scope.shares_channels:
             return LoopOrder.FILTERS_ROWS_COLUMNS
-        if weights > max(elements, cache // 4) or is_one_tile:
+        if weights > max(elements, cache // 4) or node.type.size == node.shape[0]:
             return LoopOrder.FILTERS_ROWS_COLUMNS
         if weights > cache // 32 and self.scope.samples == 1:
             return LoopOrder.ROWS_FILTERS_COLUMNS
