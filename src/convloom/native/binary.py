@@ -49,7 +49,7 @@ class Tree(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Binary:
     constants: Array
-    code: bytes
+    code: Sequence[bytes]  # object files
     symbols: Sequence[str]  # for each step, as are `names`
     names: Sequence[str]
     cycles: float  # for one item
@@ -62,9 +62,9 @@ class Binary:
     split: Sequence[Tree] | None  # or if they share out the stages of one item after another
 
     @staticmethod
-    def of(program: Program) -> "Binary":
+    def of(program: Program, cores: int = 1) -> "Binary":
         steps = program.steps
-        code, symbols = object_code([step.kernel for step in steps])
+        code, symbols = object_code([step.kernel for step in steps], cores)
         splits = all(step.per_item for step in steps)
         return Binary(
             constants=program.constants(aligned(program.sizes[Space.CONSTANT])),
@@ -82,11 +82,11 @@ class Binary:
         )
 
     @staticmethod
-    def cached(key: str, program: Callable[[], Program]) -> "Binary":
+    def cached(key: str, program: Callable[[], Program], cores: int = 1) -> "Binary":
         """From the disk, or else built and left there. With an empty `key` it is only built."""
         if key and (stored := MODELS.read(key)) is not None:
             return Binary.from_bytes(stored)
-        binary = Binary.of(program())
+        binary = Binary.of(program(), cores)
         if key:
             MODELS.write(key, *binary.to_parts())
         return binary
@@ -94,13 +94,15 @@ class Binary:
     def to_parts(self) -> tuple[bytes | Array, ...]:
         """The constants go first, so that they can be used where they are read."""
         fields = {k: v for k, v in vars(self).items() if k not in ("constants", "code")}
-        starts = np.cumsum([len(self.constants), len(self.code)], dtype=np.int64)
-        return self.constants, self.code, json.dumps(fields).encode(), starts.tobytes()
+        starts = np.cumsum([len(self.constants), *map(len, self.code)], dtype=np.int64)
+        ending = np.append(starts, len(starts)).tobytes()
+        return self.constants, *self.code, json.dumps(fields).encode(), ending
 
     @staticmethod
     def from_bytes(content: Array) -> "Binary":
-        constants, code, fields = np.split(content[:-16], content[-16:].view(np.int64))
-        return Binary(constants, code.tobytes(), **json.loads(fields.tobytes()))
+        end = -8 * (int(content[-8:].view(np.int64)[0]) + 1)
+        constants, *code, fields = np.split(content[:end], content[end:-8].view(np.int64))
+        return Binary(constants, [part.tobytes() for part in code], **json.loads(fields.tobytes()))
 
 
 class _Planner:

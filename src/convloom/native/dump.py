@@ -9,6 +9,7 @@ from convloom.graph import Node
 from convloom.graph.text import graph_text, node_names, nodes_text
 from convloom.kernels.text import kernel_text, parameter_names
 from convloom.native import jit
+from convloom.native.codegen import optimised
 from convloom.native.compiled import Compiled
 from convloom.native.compiler.passes import INFERENCE, LOWERING, after_each
 from convloom.native.compiler.program import Program
@@ -52,7 +53,7 @@ def _stages(compiled: Compiled, batch_size: int) -> Iterator[tuple[str, str]]:
     yield "loop nests.txt", "\n\n".join(_loop_nests(program, titles, names))
     machine = jit.target_machine(host())
     yield "kernels.ll", text
-    yield "kernels.s", machine.emit_assembly(jit.optimised(text, machine))
+    yield "kernels.s", machine.emit_assembly(optimised(text, machine))
 
 
 def _indented(*lines: str) -> str:

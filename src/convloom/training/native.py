@@ -1,5 +1,6 @@
 """The engine that trains with convloom's own kernels."""
 
+import gc
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +10,7 @@ import numpy as np
 from convloom.graph import Array, Constant, Graph, Node
 from convloom.kernels.target import Target
 from convloom.native.binary import Binary
-from convloom.native.compiler.costs import training_machine
+from convloom.native.compiler.costs import Machine, training_machine
 from convloom.native.compiler.program import Program, Space
 from convloom.native.executable import Executable
 from convloom.native.host import host, thread_count
@@ -24,6 +25,18 @@ from convloom.training.recipe import ADAM_BETAS
 from convloom.training.step_graph import StepGraphs, update_graph
 
 _LARGE_STATE = 8 << 20  # bytes of parameters, past which their copies take the arenas' place
+
+
+def binary_of(graph: Graph, machine: Machine, key: str, threads: int) -> Binary:
+    """From the disk, or else compiled on as many cores as the run will use."""
+    # Each full collection would walk all the kernels so far, which adds a fifth to the time.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return Binary.cached(entry_key(key, machine), lambda: Program(graph, machine), threads)
+    finally:
+        if collects:
+            gc.enable()
 
 
 class _Flat:
@@ -81,9 +94,9 @@ class NativeEngine:
     def _compiled(self, graph: Graph, *, may_round: bool = False) -> Executable:
         """Tests are in float32, as the model that is saved will be."""
         machine = self._machine if may_round else replace(self._machine, bfloat16=False)
-        key = entry_key(graph_key(graph), machine)
-        binary = Binary.cached(key, lambda: Program(graph, machine))
-        self._executables.append(Executable(binary, thread_count(self.workload.threads)))
+        threads = thread_count(self.workload.threads)
+        binary = binary_of(graph, machine, graph_key(graph), threads)
+        self._executables.append(Executable(binary, threads))
         return self._executables[-1]
 
     @cached_property

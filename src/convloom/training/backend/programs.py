@@ -1,7 +1,6 @@
 """A region's machine code, which stops after the forward pass and runs on PyTorch's threads."""
 
 import ctypes
-import gc
 from collections.abc import Sequence
 from functools import cache
 from weakref import WeakValueDictionary
@@ -9,18 +8,17 @@ from weakref import WeakValueDictionary
 import torch
 
 from convloom.errors import UnsupportedError
-from convloom.graph import Graph
-from convloom.native.binary import FIRST_END, Binary, Tree
+from convloom.native.binary import FIRST_END, Tree
 from convloom.native.choices import are_overruled
 from convloom.native.compiler.costs import Machine, training_machine
-from convloom.native.compiler.program import Program
 from convloom.native.executable import Call, Executable
-from convloom.native.host import host
-from convloom.native.identity import entry_key, graph_key
+from convloom.native.host import host, thread_count
+from convloom.native.identity import graph_key
 from convloom.native.memory import address
 from convloom.native.runtime import MOST_THREADS, Frame
 from convloom.native.threads import Team
 from convloom.training.backend.region_graph import RegionGraph
+from convloom.training.native import binary_of
 
 _LOADED: WeakValueDictionary[tuple[str, int], "RegionProgram"] = WeakValueDictionary()
 
@@ -39,23 +37,12 @@ def _ends(phases: Sequence[Tree]) -> set[int]:
     return {slot - FIRST_END for operands, _ in steps for slot, *_ in operands if slot >= FIRST_END}
 
 
-def _binary(graph: Graph, machine: Machine, key: str) -> Binary:
-    # Each full collection would walk all of PyTorch's objects, which adds a fifth to the time.
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        return Binary.cached(entry_key(key, machine), lambda: Program(graph, machine))
-    finally:
-        if collects:
-            gc.enable()
-
-
 class RegionProgram:
     """It serves any number of samples, and is tuned for `batch`."""
 
     def __init__(self, graph: RegionGraph, machine: Machine, key: str) -> None:
         self.batch = machine.items * machine.samples
-        self._binary = _binary(graph.graph, machine, key)
+        self._binary = binary_of(graph.graph, machine, key, thread_count(torch.get_num_threads()))
         phases, inputs = self._binary.whole, len(graph.graph.inputs)
         seeds = range(inputs - len(graph.seeds), inputs)
         gradients = range(self._binary.ends - len(graph.gradients), self._binary.ends)
