@@ -9,6 +9,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 NO_SHARED = "the data and models in ../shared are absent"
+NO_GPU = "PyTorch sees no GPU"
 
 settings.register_profile(
     "seeded",
@@ -36,6 +37,15 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def cuda():
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip(NO_GPU)
+    return "cuda"
+
+
+@pytest.fixture(scope="session")
 def tool():
     """`tool("verilator", "verilator")` is the program's path, or a skip that names its package."""
 
@@ -56,8 +66,9 @@ def pytest_make_collect_report():
 
 
 def _fail_skip_in_ci(report):
-    """CI installs every tool, but no clone brings ../shared with it."""
-    if report.skipped and os.environ.get("CI") and NO_SHARED not in str(report.longrepr):
+    """CI installs every tool, but it has no GPU, and no clone brings ../shared with it."""
+    is_excused = report.skipped and any(x in str(report.longrepr) for x in (NO_SHARED, NO_GPU))
+    if report.skipped and os.environ.get("CI") and not is_excused:
         report.outcome = "failed"
         report.longrepr = f"CI allows no such skip: {report.longrepr}"
     return report

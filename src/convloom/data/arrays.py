@@ -21,6 +21,7 @@ from convloom.data.unpacking import LARGEST_IN_MEMORY, damaged, reporting_damage
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Shape
 from convloom.model import TaskName
+from convloom.support.arrays import as_array
 
 KEYS = ("x_train", "y_train", "x_test", "y_test")
 # The first pair that a file has, in any letter case, is that split.
@@ -68,7 +69,7 @@ def read_npz(path: Path, task: TaskName | None = None) -> Dataset:
 
 def as_samples(value: Any, key: str) -> Samples:
     try:
-        array = np.atleast_1d(np.asarray(value))
+        array = np.atleast_1d(as_array(value))
     except (ValueError, TypeError, RuntimeError) as error:
         raise ConvloomError(f"{key} is not an array ({error})", "give a NumPy array") from error
     # pandas hands over text as objects.

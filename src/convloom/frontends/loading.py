@@ -115,10 +115,9 @@ def drawing_from(seed: int, model: ModelLike) -> Iterator[None]:
     if not (_comes_from("torch", source) or (is_script and has_torch())):
         yield
         return
-    import torch
+    from convloom.frontends.torch.side_effects import generators_seeded
 
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed % 2**64)
+    with generators_seeded(seed % 2**64):
         yield
 
 

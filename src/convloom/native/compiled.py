@@ -22,6 +22,7 @@ from convloom.native.host import host, thread_count
 from convloom.native.identity import entry_key, graph_key
 from convloom.native.memory import address
 from convloom.native.precision import Precision, supported_precision
+from convloom.support.arrays import as_array
 from convloom.support.forking import COMPILING, cached_property
 from convloom.support.wording import counted
 
@@ -201,7 +202,7 @@ class Compiled:
 
 
 def _converted(given: ArrayLike, dtype: np.dtype[Any]) -> Array:
-    x = np.asarray(given)
+    x = as_array(given)
     if x.dtype.kind not in "biuf":
         raise ConvloomError(f"the model takes an array of numbers, not of {x.dtype}")
     with np.errstate(invalid="ignore"):

@@ -12,6 +12,7 @@ from convloom.frontends.importing.limits import check_tensor
 from convloom.frontends.importing.tensor import Batch, BatchMixedError, BatchTensor
 from convloom.frontends.importing.unknown import refuse_unknown
 from convloom.frontends.torch.new_tensors import NewTensors
+from convloom.frontends.torch.side_effects import on_one_device
 from convloom.frontends.torch.traced import Traced
 from convloom.frontends.torch.tracing import TraceEndedError, Tracer
 from convloom.graph import Graph, Node, Shape, format_shape
@@ -30,7 +31,7 @@ def traced_forward(
     try:
         traced = [Traced(x, tracer) for x in inputs]
         new_tensors = NewTensors(traced[0]) if tracer.follows_new_tensors else nullcontext()
-        with tracer.following_modules(), new_tensors:
+        with on_one_device(module), tracer.following_modules(), new_tensors:
             returned = module(*traced)
         outputs = _outputs(tracer, returned, name)
     except TraceEndedError as ended:

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 
@@ -49,6 +49,17 @@ def attributes_restored(module: nn.Module) -> Iterator[None]:
                 x.data = data
 
 
+@contextmanager
+def on_one_device(module: nn.Module) -> Iterator[None]:
+    """Have each `nn.DataParallel` just call its module, as it does where there is no GPU."""
+    with ExitStack() as undo:
+        for child in module.modules():
+            if isinstance(child, nn.DataParallel):
+                undo.callback(setattr, child, "device_ids", child.device_ids)
+                child.device_ids = []
+        yield
+
+
 def named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
     return dict(chain(module.named_parameters(), module.named_buffers()))
 
@@ -66,9 +77,31 @@ def numbers(module: nn.Module) -> dict[str, float]:
 def random_state() -> object:
     """That of Python's, NumPy's and PyTorch's global generators."""
     _, key, *position = np.random.get_state()
-    return (
-        random.getstate(),
-        np.asarray(key).tobytes(),
-        position,
-        torch.get_rng_state().numpy().tobytes(),
-    )
+    return random.getstate(), np.asarray(key).tobytes(), position, torch_random_state()
+
+
+def torch_random_state() -> list[bytes]:
+    states = torch.get_rng_state(), *map(torch.cuda.get_rng_state, _started_gpus())
+    return [state.numpy().tobytes() for state in states]
+
+
+@contextmanager
+def generators_restored() -> Iterator[None]:
+    with torch.random.fork_rng(_started_gpus()):
+        yield
+
+
+@contextmanager
+def generators_seeded(seed: int) -> Iterator[None]:
+    """PyTorch's, on the CPU and on GPUs. It does not start CUDA."""
+    with ExitStack() as undo:
+        if not _started_gpus():  # they have no state yet, only the seed of `torch.manual_seed`
+            undo.callback(torch.cuda.manual_seed_all, torch.initial_seed())
+        undo.enter_context(generators_restored())
+        torch.default_generator.manual_seed(seed)
+        torch.cuda.manual_seed_all(seed)
+        yield
+
+
+def _started_gpus() -> range:
+    return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]

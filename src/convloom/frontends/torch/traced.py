@@ -18,6 +18,8 @@ Strides = tuple[int, ...]
 
 
 class Dispatcher(Protocol):
+    device: torch.device
+
     def dispatch(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 
@@ -67,7 +69,9 @@ class Traced(torch.Tensor):
         dtype: torch.dtype = torch.float32,
     ) -> "Traced":
         place = place or Storage.contiguous(value.shape)
-        self: Traced = cls._make_wrapper_subclass(cls, value.shape, place.strides, dtype=dtype)
+        self: Traced = cls._make_wrapper_subclass(
+            cls, value.shape, place.strides, dtype=dtype, device=tracer.device
+        )
         self.value, self.tracer, self.place = value, tracer, place
         self.writes_seen = place.memory.writes
         return self

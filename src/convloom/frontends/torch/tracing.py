@@ -26,6 +26,7 @@ from convloom.frontends.torch import aten_layers, aten_movement, aten_norms, ate
 from convloom.frontends.torch.aten import CONVERTERS, bound, converted
 from convloom.frontends.torch.aten_elementwise import unequal
 from convloom.frontends.torch.new_tensors import WritesToConstantError
+from convloom.frontends.torch.side_effects import named_tensors
 from convloom.frontends.torch.traced import (
     Link,
     Storage,
@@ -89,6 +90,9 @@ class Tracer:
 
     def __init__(self, module: nn.Module, weights: Weights, follows_new_tensors: bool) -> None:
         self.follows_new_tensors = follows_new_tensors
+        # `forward` may make a tensor on its input's device, and combine that with a weight.
+        on_gpu = (x.device for x in named_tensors(module).values() if x.is_cuda)
+        self.device = next(on_gpu, torch.device("cpu"))
         self.unknown: list[Node] = []
         self.layer = ""
         self.last: BatchTensor | None = None
@@ -255,7 +259,7 @@ class Tracer:
         self, x: Value, name: str, place: Storage | None, dtype: torch.dtype
     ) -> torch.Tensor:
         if not isinstance(x, BatchTensor):
-            return torch.tensor(x).to(dtype)
+            return torch.tensor(x).to(self.device, dtype)
         check_tensor(x.single, name)
         self.last = x
         return Traced(x, self, place, dtype)

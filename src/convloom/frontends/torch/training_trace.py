@@ -16,6 +16,7 @@ from convloom.frontends.importing.unknown import refuse_unknown
 from convloom.frontends.torch.forward import traced_forward
 from convloom.frontends.torch.side_effects import (
     attributes_restored,
+    generators_restored,
     modes_restored,
     numbers,
 )
@@ -45,7 +46,7 @@ def module_record(
             modes_restored(module),
             attributes_restored(module),
             redirect_stdout(io.StringIO()),
-            torch.random.fork_rng([]),
+            generators_restored(),
         ):
             entries = module.state_dict().items()
             state = {key: weights.array(x) if torch.is_tensor(x) else x for key, x in entries}

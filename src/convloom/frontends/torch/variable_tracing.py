@@ -21,6 +21,7 @@ from convloom.frontends.torch.aten_random import random_mask
 from convloom.frontends.torch.side_effects import (
     named_tensors,
     random_state,
+    torch_random_state,
 )
 from convloom.frontends.torch.traced import Traced, traced_among
 from convloom.frontends.torch.tracing import Tracer, Weights
@@ -109,11 +110,9 @@ class VariableTracer(Tracer):
         if kind == "bernoulli_" and (mask := self._bernoulli(*args)):
             self._stand_ins[id(args[0])] = args[0], Traced(mask, self)
             return args[0]
-        before = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in func.tags else None
+        before = torch_random_state() if torch.Tag.nondeterministic_seeded in func.tags else None
         found = func(*args, **kwargs)
-        if before is not None and (
-            kwargs.get("generator") or not torch.equal(before, torch.get_rng_state())
-        ):
+        if before is not None and (kwargs.get("generator") or before != torch_random_state()):
             raise UnsupportedError(f"{place} draws random numbers with {kind}", OWN_LOOP)
         return found
 
