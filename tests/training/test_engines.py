@@ -12,6 +12,8 @@ from convloom.training.process_group import SINGLE_PROCESS
 from convloom.training.recipe import Recipe
 from convloom.training.sampler import Sampler
 from convloom.training.torch import engine
+from convloom.training.torch.convolutions import replace_convolutions
+from convloom.training.torch.running import Placement
 from tests.nets import random_inputs, random_net
 from tests.training.common import (
     DEVICES,
@@ -140,3 +142,23 @@ def test_moves_are_shifts_and_mirrors_in_numpy_and_in_pytorch(shape):
         np.testing.assert_array_equal(result, sample)
     on_device = engine.moved(torch.from_numpy(samples), torch.from_numpy(moves))
     np.testing.assert_array_equal(on_device, found)
+
+
+@pytest.mark.parametrize("device", TORCH_DEVICES)
+@pytest.mark.parametrize("seed", range(10))
+def test_a_convolution_as_matrix_products_has_pytorchs_gradients(seed, device):
+    draw, rank = np.random.default_rng(seed), 1 + seed % 2 if seed < 8 else 2
+    kernel, stride, padding, dilation = map(tuple, draw.integers(1, 4, (4, rank)).tolist())
+    kernel, padding = (kernel, padding) if seed < 8 else (1, 0)
+    kind = nn.Conv1d if rank == 1 else nn.Conv2d
+    torch.manual_seed(seed)
+    placement = Placement.on(device, 1)
+    net = nn.Sequential(kind(3, 5, kernel, stride, padding, dilation, bias=seed % 3 > 0))
+    x = torch.randn(4, 3, *(9, 11)[:rank], device=placement.device, requires_grad=True)
+    net.to(placement.device)
+    with placement.computing():
+        expected = torch.autograd.grad(net(x).sin().sum(), [x, *net.parameters()])
+        replace_convolutions(net, "float32", channels_last=True)
+        found = torch.autograd.grad(net(x).sin().sum(), [x, *net.parameters()])
+    assert type(net[0]).__name__ == ("ThinConvolution" if seed < 8 else "PointwiseConvolution")
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -166,7 +166,7 @@ def with_label(label):
         ({"epochs": 0}, "epochs= must be at least 1, not 0"),
         ({"epochs": 1, "steps": 5}, "give one"),
         ({"device": "tpu"}, "device= is one of auto, cpu, cuda, mps, torch-cpu"),
-        ({"precision": "half"}, "precision= is float32 or bfloat16"),
+        ({"precision": "half"}, "precision= is one of float32, tf32, bfloat16"),
         ({"out": __file__}, "is a file; give a folder"),
         ({"out": f"{__file__}/run"}, "cannot write in"),
     ],

@@ -5,7 +5,7 @@ import sys
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -79,7 +79,12 @@ _tuning = partial(keyword, rich_help_panel="Fine-tuning")
     options.SEED,
     options.THREADS,
     options.DEVICE,
-    options.PRECISION,
+    keyword(
+        "precision",
+        Literal["float32", "tf32", "bfloat16"],
+        "float32",
+        "bfloat16 is faster on GPUs and some processors, and tf32 on NVIDIA's GPUs.",
+    ),
     keyword("mixed_precision", bool, False, "The same as --precision bfloat16."),
     keyword("resume", bool, False, "Go on from DIR's checkpoint."),
     keyword("overwrite", bool, False, "Replace an earlier run in DIR."),

@@ -14,8 +14,8 @@ from convloom.support.options import check_choice, option
 from convloom.training import agreement
 
 DEVICES = ("auto", "cpu", "cuda", "mps", "torch-cpu")
-# The CPU finishes a smaller job sooner than PyTorch imports and the GPU starts.
-_MACS_WORTH_A_GPU = 3e11
+# For each core: it finishes a smaller job sooner than PyTorch imports and the GPU starts.
+_MACS_WORTH_A_GPU = 1.5e11
 
 
 class Inference(Protocol):
@@ -56,7 +56,10 @@ def runner(
         return device(graph)
     if device != "auto":
         return _on(graph, resolved(device), threads)
-    small = samples * sum(node.op.macs(node) for node in graph.nodes) < _MACS_WORTH_A_GPU
+    from convloom.native.host import thread_count
+
+    macs = samples * sum(node.op.macs(node) for node in graph.nodes)
+    small = macs < _MACS_WORTH_A_GPU * thread_count(threads)
     device = "cpu" if small or computes_integers(graph) else resolved(device)
     return _on(graph, device, threads) if device == "cpu" else _OnTrial(graph, device, threads)
 

@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -11,7 +13,6 @@ from convloom.data import Split
 from convloom.errors import ConvloomError
 from convloom.graph import Array, DType, Graph, Node
 from convloom.graph.ops.loss import Loss
-from convloom.native.precision import Precision
 from convloom.support.forking import cached_property
 from convloom.support.options import option
 from convloom.support.wording import counted
@@ -21,13 +22,14 @@ from convloom.training.display import Display
 from convloom.training.engine import Batches, Engine, State, Workload
 from convloom.training.history import History, HistoryRow, best_row
 from convloom.training.memory import check_memory
+from convloom.training.precision import StepPrecision, on_device
 from convloom.training.process_group import SINGLE_PROCESS, ProcessGroup
 from convloom.training.recipe import Recipe
 from convloom.training.sampler import Sampler, check_moves, shard
 from convloom.training.tasks.task import Scores, Task
 
 # An engine gets this much at a call: enough to hide Python, and short enough for Ctrl-C.
-_BLOCK_MACS = {"cpu": 6e9, "gpu": 2e11}
+_BLOCK_MACS = {"cpu": 6e9, "gpu": 1e12}
 _BLOCK_BYTES = {"cpu": 16 << 20, "gpu": 128 << 20}
 _TEST_BYTES = 32 << 20
 _HOPELESS_LOSS = 1e6
@@ -53,7 +55,7 @@ class Trainer:
     """What is tested as the run goes: the validation split, or else the test split."""
     augmenter: Augmenter | None = None
     device: str = "cpu"
-    precision: Precision = "float32"
+    precision: StepPrecision = "float32"
     group: ProcessGroup = SINGLE_PROCESS
 
     def summary(self) -> str:
@@ -70,14 +72,16 @@ class Trainer:
         )
 
     def engine(self, state: State) -> Engine:
+        precision = on_device(self.precision, self.device)
         if self.device == "cpu":
             from convloom.training.native import NativeEngine
 
-            return NativeEngine(self.workload, state, precision=self.precision)
+            assert precision != "tf32"
+            return NativeEngine(self.workload, state, precision=precision)
         from convloom.training.torch.engine import TorchEngine
         from convloom.training.torch.running import Placement
 
-        placement = Placement.on(self.device, self.workload.threads, self.precision == "bfloat16")
+        placement = Placement.on(self.device, self.workload.threads, precision)
         return TorchEngine(self.workload, state, placement)
 
     def on_a_device_that_agrees(self) -> "Trainer":
@@ -122,9 +126,10 @@ class Trainer:
         while history.step < sampler.steps and not self.has_lost_patience(history):
             started = time.perf_counter()
             boundary = sampler.next_boundary(history.step)
-            while history.step < boundary:
-                steps = range(history.step, min(history.step + block_steps, boundary))
-                display.advance(steps.stop, self._take(engine, steps, history))
+            edges = (*range(history.step, boundary, block_steps), boundary)
+            for block in self._blocks(list(starmap(range, pairwise(edges)))):
+                loss = self._take(engine, block, history)
+                display.advance(history.step, loss)
             tested = sampler.tests_after(boundary) and self.group.is_leader
             found = (
                 self.measured(engine, self.watched, boundary) if tested and self.watched else None
@@ -134,14 +139,31 @@ class Trainer:
                 display.row(self._close_row(history, found))
             yield found
 
+    @property
+    def _is_on_gpu(self) -> bool:
+        return self.device in ("cuda", "mps")
+
     def _block_steps(self) -> int:
-        kind = "gpu" if self.device in ("cuda", "mps") else "cpu"
+        kind = "gpu" if self._is_on_gpu else "cpu"
         graph = self.workload.graph
         batch = math.ceil(self.sampler.recipe.batch_size / self.group.count)
         macs = batch * sum(node.op.macs(node) for node in graph.nodes)
         targets = self.train.targets.sample_bytes if self.train.targets else 0
         size = batch * (self.train.samples.sample_bytes + targets)
         return max(1, min(int(_BLOCK_MACS[kind] / max(macs, 1)), _BLOCK_BYTES[kind] // size))
+
+    def _blocks(self, parts: Sequence[range]) -> Iterator[Batches]:
+        """While a GPU takes one block, an idle core reads and augments the next."""
+        if not self._is_on_gpu:
+            yield from map(self._block, parts)
+            return
+        block = self._block(parts[0])
+        with ThreadPoolExecutor(1) as reader:
+            for steps in parts[1:]:
+                following = reader.submit(self._block, steps)
+                yield block
+                block = following.result()
+        yield block
 
     def _block(self, steps: range) -> Batches:
         block = self.sampler.block(steps, self.train, self.group)
@@ -152,9 +174,9 @@ class Trainer:
             block = replace(block, source=varied, rows=np.arange(len(varied)))
         return self.task.following(block)
 
-    def _take(self, engine: Engine, steps: range, history: History) -> float:
+    def _take(self, engine: Engine, block: Batches, history: History) -> float:
         """Take the steps, and return their mean loss."""
-        block = self._block(steps)
+        steps = range(block.first_step, block.first_step + len(block.totals))
         losses = engine.train(block).astype(np.float64)
         self.group.all_reduce(losses)
         sound = losses < _HOPELESS_LOSS * block.totals

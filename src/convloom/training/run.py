@@ -8,7 +8,6 @@ from convloom.errors import ConvloomError
 from convloom.frontends.layers.presets import PRESETS
 from convloom.frontends.loading import ModelLike
 from convloom.graph.passes.normalize import Normalization
-from convloom.native.precision import Precision, check_precision
 from convloom.support.files import PathLike
 from convloom.support.options import option
 from convloom.support.parsing import Numbers, ShapeLike
@@ -20,6 +19,7 @@ from convloom.training.history import best_row
 from convloom.training.job import Job, job_of
 from convloom.training.loop import planned
 from convloom.training.opening import opened
+from convloom.training.precision import StepPrecision, check_step_precision, speed_note
 from convloom.training.process_group import join
 from convloom.training.recipe import Wishes
 from convloom.training.result import Trained
@@ -64,7 +64,7 @@ def train(
     features: str | None = None,
     sample_rate: int | None = None,
     device: str = "auto",
-    precision: Precision = "float32",
+    precision: StepPrecision = "float32",
     mixed_precision: bool = False,
     threads: int | None = None,
     resume: bool = False,
@@ -85,7 +85,7 @@ def train(
     if resume and out is None:
         raise ConvloomError("there is no run to resume", f"give its folder as {option('out')}")
     is_on_trial, device = device == "auto", resolved(device)
-    check_precision(precision)
+    check_step_precision(precision)
     precision = "bfloat16" if mixed_precision else precision
     group = join(device)
     folder = None
@@ -148,6 +148,7 @@ def train(
 
     display = Display(trainer.sampler, quiet or not group.is_leader)
     display.say(repr(fitted), fitted.split_note, *job.notes())
+    display.say(speed_note(trainer.workload, trainer.device, precision))
     fingerprint = partial(job.fingerprint, trainer.sampler)
     return _result(job, run_to_end(trainer, fingerprint, folder, display, resume), folder)
 

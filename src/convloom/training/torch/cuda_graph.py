@@ -1,6 +1,7 @@
 """A whole training step as one CUDA graph, so that its many small kernels cost one launch."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -20,14 +21,15 @@ class Captured:
     ) -> None:
         self._arguments = [example.clone() for example in examples]
         saved = [tensor.detach().clone() for tensor in changed]
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        stream = _capture_stream(torch.cuda.current_device())
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             for _ in range(_REHEARSALS):
                 step(*self._arguments)
         torch.cuda.current_stream().wait_stream(stream)
         self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=stream):
+        # By default any other thread that uses the GPU, as a DataLoader's does, ends the capture.
+        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
             self._result = step(*self._arguments)
         for tensor, value in zip(changed, saved, strict=True):
             tensor.detach().copy_(value)
@@ -37,3 +39,9 @@ class Captured:
             slot.copy_(argument)
         self._graph.replay()
         return self._result
+
+
+@cache
+def _capture_stream(device: int) -> torch.cuda.Stream:
+    """cuBLAS keeps tens of megabytes for each stream that it has ever run on."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]

@@ -14,6 +14,7 @@ from convloom.graph.ops.normalization import BatchNorm, CumulativeBatchNorm
 from convloom.training.engine import Batches, State, Workload
 from convloom.training.process_group import connection_errors
 from convloom.training.recipe import ADAM_BETAS, ADAM_EPSILON
+from convloom.training.torch.convolutions import gains_from_channels_last, replace_convolutions
 from convloom.training.torch.cuda_graph import Captured
 from convloom.training.torch.losses import summed_loss
 from convloom.training.torch.running import Placement, TorchRunner
@@ -26,46 +27,57 @@ class TorchEngine:
     def __init__(self, workload: Workload, state: State, placement: Placement) -> None:
         self._workload = workload
         self._placement = placement
-        self._loss = summed_loss(workload.loss, workload.graph.outputs[0].shape, placement.device)
-        self._state = {name: self._copied(array) for name, array in state.items()}
-        for name in workload.parameters:
-            self._state[name] = nn.Parameter(self._state[name])
-        self._steps_taken = torch.zeros(len(workload.parameters), device=placement.device)
-
-        tensors = {
-            node: self._state[name]
-            for name, node in (workload.parameters | workload.statistics).items()
-        }
-        # DistributedDataParallel waits for a gradient of each parameter that asks for one.
-        for node in {*workload.graph.parameters, *workload.forward.parameters} - tensors.keys():
-            tensors[node] = nn.Parameter(self._copied(node.value), requires_grad=False)
-        self._runner = TorchRunner(workload.graph, placement, tensors)
-        translation = ModuleWriter(
-            _with_masks(workload),
-            placement.device,
-            tensors,
-            unreturned=len(workload.forward.outputs) - 1,
-        )
-        for node, layer in translation.layers.items():
-            if isinstance(node.op, BatchNorm):
-                layer.train(node.inputs[3] in workload.statistics.values())
-        self._module: nn.Module = translation.module
-        self._processes = 1
-        if workload.all_reduce:
-            # Each process keeps its own running statistics, as under the native engine.
-            syncs = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
-            apart: dict[str, Any] = {syncs: False}
-            self._module = nn.parallel.DistributedDataParallel(self._module, **apart)
-            self._processes = distributed.get_world_size()
+        # On a CPU, channels last can corrupt PyTorch 2.13's heap.
+        gains = gains_from_channels_last(workload, placement.precision)
+        self._channels_last = placement.is_cuda and gains
+        device = placement.device
+        with placement.computing():
+            self._loss = summed_loss(workload.loss, workload.graph.outputs[0].shape, device)
+            self._state = {name: self._copied(array) for name, array in state.items()}
+            for name in workload.parameters:
+                self._state[name] = nn.Parameter(self._state[name])
+            self._steps_taken = torch.zeros(len(workload.parameters), device=device)
+            tensors = self._tensors()
+            self._runner = TorchRunner(workload.graph, placement, tensors)
+            self._module = self._in_training_mode(tensors)
+        self._processes = distributed.get_world_size() if workload.all_reduce else 1
         # With momentum=None, PyTorch reads the count of batches on the host, which no capture may.
         cumulative = any(isinstance(node.op, CumulativeBatchNorm) for node in workload.live_norms)
         self._captures = placement.is_cuda and not cumulative
         self._captured: Captured | None = None
         self._resident: tuple[Array, Tensor] | None = None
 
+    def _tensors(self) -> dict[Node, Tensor]:
+        """Those that training and testing share."""
+        workload = self._workload
+        changing = workload.parameters | workload.statistics
+        tensors = {node: self._state[name] for name, node in changing.items()}
+        # DistributedDataParallel waits for a gradient of each parameter that asks for one.
+        for node in {*workload.graph.parameters, *workload.forward.parameters} - tensors.keys():
+            tensors[node] = nn.Parameter(self._copied(node.value), requires_grad=False)
+        return tensors
+
+    def _in_training_mode(self, tensors: dict[Node, Tensor]) -> nn.Module:
+        workload, placement = self._workload, self._placement
+        unreturned = len(workload.forward.outputs) - 1
+        translation = ModuleWriter(
+            _with_masks(workload), placement.device, tensors, unreturned=unreturned
+        )
+        for node, layer in translation.layers.items():
+            if isinstance(node.op, BatchNorm):
+                layer.train(node.inputs[3] in workload.statistics.values())
+        if placement.device.type != "mps":  # on a CPU too, so that tests without a GPU cover it
+            replace_convolutions(translation.module, placement.precision, self._channels_last)
+        if not workload.all_reduce:
+            return translation.module
+        # Each process keeps its own running statistics, as under the native engine.
+        syncs = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
+        apart: dict[str, Any] = {syncs: False}
+        return nn.parallel.DistributedDataParallel(translation.module, **apart)
+
     def train(self, block: Batches) -> Array:
         workload, tensor = self._workload, self._placement.tensor
-        with self._placement.computing():
+        with self._placement.computing(tf32=self._placement.precision == "tf32"):
             self._steps_taken.fill_(block.first_step)
             labels = block.labels.reshape(-1, *workload.label_shape)
             per_sample = [self._samples(block), tensor(labels)]
@@ -89,8 +101,7 @@ class TorchEngine:
 
     def _copied(self, array: Array) -> Tensor:
         tensor = torch.tensor(array.copy(), device=self._placement.device)
-        # Channels last is for tensor cores only: on a CPU it can corrupt PyTorch 2.13's heap.
-        if tensor.ndim == 4 and self._placement.is_cuda and self._placement.mixed_precision:
+        if tensor.ndim == 4 and self._channels_last:
             return tensor.to(memory_format=torch.channels_last)
         return tensor
 
@@ -123,13 +134,13 @@ class TorchEngine:
     def _step(self, total: int, rate: Tensor, x: Tensor, labels: Tensor, *keys: Tensor) -> Tensor:
         self._module.zero_grad()
         placement = self._placement
-        with torch.autocast(
-            placement.device.type, torch.bfloat16, placement.mixed_precision, cache_enabled=False
-        ):
+        is_mixed = placement.precision == "bfloat16"
+        with torch.autocast(placement.device.type, torch.bfloat16, is_mixed, cache_enabled=False):
             logits = self._module(x.float(), *keys)
         loss = self._loss(logits.float(), labels)
         # DistributedDataParallel averages over the processes, where a sum is wanted.
-        torch.autograd.backward(loss, torch.full_like(loss, self._processes / total))
+        # Scaling by a gradient argument instead would import SymPy, which takes half a second.
+        torch.autograd.backward(loss * (self._processes / total))
         with torch.no_grad():
             self._update(rate)
         return loss.detach()

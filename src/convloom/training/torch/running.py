@@ -13,6 +13,7 @@ from torch import Tensor
 from convloom.errors import ConvloomError
 from convloom.graph import Array, Graph, Node
 from convloom.support.options import option
+from convloom.training.precision import StepPrecision
 from convloom.training.torch.translation import ModuleWriter
 
 
@@ -22,12 +23,13 @@ class Placement:
 
     device: torch.device
     threads: int | None = None
-    mixed_precision: bool = False
+    precision: StepPrecision = "float32"
+    """Of training steps. All else is float32."""
 
     @staticmethod
-    def on(device: str, threads: int | None, mixed_precision: bool = False) -> "Placement":
+    def on(device: str, threads: int | None, precision: StepPrecision = "float32") -> "Placement":
         """`device` is one of `devices.DEVICES`."""
-        return Placement(torch.device(device.removeprefix("torch-")), threads, mixed_precision)
+        return Placement(torch.device(device.removeprefix("torch-")), threads, precision)
 
     @property
     def is_cuda(self) -> bool:
@@ -39,12 +41,18 @@ class Placement:
             return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
 
     @contextmanager
-    def computing(self) -> Iterator[None]:
-        """True float32 and repeatable results, with the caller's own settings put back after."""
-        threads = torch.get_num_threads()
+    def computing(self, tf32: bool = False) -> Iterator[None]:
+        """Repeatable results, whatever the caller's own settings, which are put back after."""
+        threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
         torch.set_num_threads(self.threads or threads)
+        torch.set_default_dtype(torch.float32)
         try:
-            with _true_float32():
+            with (
+                _repeatable_kernels(tf32),
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                torch.autocast(self.device.type, enabled=False),
+            ):
                 yield
         except torch.OutOfMemoryError as error:
             raise ConvloomError(
@@ -53,10 +61,11 @@ class Placement:
             ) from error
         finally:
             torch.set_num_threads(threads)
+            torch.set_default_dtype(dtype)
 
 
 @contextmanager
-def _true_float32() -> Iterator[None]:
+def _repeatable_kernels(tf32: bool) -> Iterator[None]:
     """`cudnn.flags` would leave TF32 on for dense layers, and it fails after `fp32_precision`."""
     backends: Any = torch.backends
     settings: list[tuple[Any, str, object]] = [
@@ -64,15 +73,12 @@ def _true_float32() -> Iterator[None]:
         (backends.cudnn, "deterministic", True),
     ]
     if torch.__version__ >= "2.9":
-        kinds = (
-            backends.cudnn.conv,
-            backends.cuda.matmul,
-            backends.mkldnn.conv,
-            backends.mkldnn.matmul,
-        )
-        settings += [(kind, "fp32_precision", "ieee") for kind in kinds]
+        on_gpu = backends.cudnn.conv, backends.cuda.matmul
+        on_cpu = backends.mkldnn.conv, backends.mkldnn.matmul
+        settings += [(kind, "fp32_precision", "tf32" if tf32 else "ieee") for kind in on_gpu]
+        settings += [(kind, "fp32_precision", "ieee") for kind in on_cpu]
     else:
-        settings += [(kind, "allow_tf32", False) for kind in (backends.cudnn, backends.cuda.matmul)]
+        settings += [(kind, "allow_tf32", tf32) for kind in (backends.cudnn, backends.cuda.matmul)]
     with ExitStack() as undo:
         for owner, name, value in settings:
             undo.callback(setattr, owner, name, getattr(owner, name))
@@ -88,7 +94,8 @@ class TorchRunner:
     ) -> None:
         self._graph = graph
         self._placement = placement
-        self._module = ModuleWriter(graph, placement.device, tensors).module.eval()
+        with placement.computing():
+            self._module = ModuleWriter(graph, placement.device, tensors).module.eval()
         widest = max(node.type.size for node in graph.nodes if node.type.batched)
         self._batch = max(1, (1 << (26 if placement.is_cuda else 21)) // widest)
 

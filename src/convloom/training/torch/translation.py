@@ -5,12 +5,13 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from convloom.errors import UnsupportedError
-from convloom.graph import Constant, Graph, Node, Window, in_order
+from convloom.graph import Constant, Graph, Node, Shape, Window, in_order
 from convloom.graph.ops.convolution import Conv
 from convloom.graph.ops.formula import FormulaOp
 from convloom.graph.ops.linear import QuantizeLinear
@@ -176,7 +177,7 @@ class ModuleWriter:
             case Take(axis, range(start=start, stop=stop, step=step)) if step > 0:
                 return x[(slice(None),) * (axis + 1) + (slice(start, stop, step),)]
             case Take(axis, elements):
-                return x.index_select(axis + 1, self._stored("elements", torch.tensor(elements)))
+                return self._taken(x, axis, elements)
             case Pad(widths, "constant", value):
                 return _padded(x, widths, "constant", value)
             case Concat(axis):
@@ -188,11 +189,27 @@ class ModuleWriter:
                 return torch.cat(parts, axis + 1)
         return None
 
+    def _taken(self, x: Value, axis: int, elements: Sequence[int]) -> Value:
+        indices = self._stored("elements", torch.tensor(elements))
+        # Of the two forms, each device adds up the gradient of only one in a fixed order.
+        if self._device.type == "cuda" and len(set(elements)) < len(elements):
+            return x[(slice(None),) * (axis + 1) + (indices,)]
+        return x.index_select(axis + 1, indices)
+
+    def _edge_padded(self, x: Value, shape: Shape, window: Window) -> Value:
+        if self._device.type != "cuda":
+            return _padded(x, window.padding, "replicate")
+        for axis, widths in enumerate(window.padding, 1):
+            if any(widths):
+                x = self._taken(x, axis, np.pad(np.arange(shape[axis]), widths, "edge").tolist())
+        return x
+
     def _convolution(self, op: Conv, node: Node, x: Value) -> Value:
         window, (source, *weights) = op.window, node.inputs
-        if window.is_padded and (op.pad_mode == "replicate" or not _is_symmetric(window)):
-            x = _padded(x, window.padding, "constant" if op.pad_mode == "zeros" else "replicate")
-            window = window.unpadded()
+        if window.is_padded and op.pad_mode == "replicate":
+            x, window = self._edge_padded(x, source.shape, window), window.unpadded()
+        elif not _is_symmetric(window):
+            x, window = _padded(x, window.padding, "constant"), window.unpadded()
         if not window.rank and op.groups > 1:  # PyTorch has no grouped dense layer
             weight, *bias = map(self._value, weights)
             y = _CONVOLUTIONS[1](x.unsqueeze(2), weight.unsqueeze(2), *bias, groups=op.groups)
