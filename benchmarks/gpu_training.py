@@ -3,12 +3,14 @@
     python benchmarks/gpu_training.py MNIST_FOLDER
 
 Every contender runs in a process of its own, after one unmeasured run that fills the caches.
+They take turns, so that a change in the machine's speed falls on all alike.
 """
 
 import argparse
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +28,7 @@ SCRIPTS = [
 ]
 
 
-def pytorch_script(arrays: Path, options: list[str]) -> None:
+def pytorch_script(arrays: Path, options: list[str], out: Path) -> None:
     """Data on the device, fused Adam, no wait for the GPU but at each epoch's test."""
     import torch
     from torch import nn
@@ -61,19 +63,22 @@ def pytorch_script(arrays: Path, options: list[str]) -> None:
         started = time.perf_counter()
         order = torch.randperm(len(x), device="cuda")
         for samples, labels in zip(x[order].split(BATCH), y[order].split(BATCH), strict=True):
+            if "compile" in options:
+                torch.compiler.cudagraph_mark_step_begin()
             optimizer.zero_grad()
             loss_of(samples, labels).backward()
             update()
         with torch.no_grad():
             accuracy = (net(x_test).argmax(1) == y_test).float().mean().item()
         history.append(f"{time.perf_counter() - started},{accuracy}")
-    arrays.with_name("history.csv").write_text("\n".join(history))
+    out.mkdir(exist_ok=True)
+    (out / "history.csv").write_text("\n".join(history))
 
 
-def timed(command: list[str], scratch: Path) -> tuple[float, float, float, float]:
+def timed(command: list[str], out: Path) -> tuple[float, float, float, float]:
     """Seconds for the process, for the ten epochs and for the median epoch, and the accuracy."""
-    process = measured(command).seconds
-    history = np.genfromtxt(scratch / "history.csv", delimiter=",", names=True)
+    process = measured([*command, f"--out={out}"]).seconds
+    history = np.genfromtxt(out / "history.csv", delimiter=",", names=True)
     epochs = history["seconds"]
     return process, epochs.sum(), np.median(epochs), history["test_accuracy"][-1]
 
@@ -88,17 +93,18 @@ def compare(mnist: str, repeats: int, scratch: Path) -> None:
     np.savez(arrays, *(a for s in splits for a in (s.take(slice(None)), s.labels.astype(np.int64))))
     ours = [*CONVLOOM, "train", "lenet", "--data", mnist, "--device=cuda"]
     ours += [f"--epochs={EPOCHS}", f"--batch-size={BATCH}", f"--lr={RATE}", "--optimizer=adam"]
-    ours += [f"--out={scratch}", "--overwrite"]
+    ours += ["--overwrite"]
     commands = {"convloom": ours}
     for script in SCRIPTS:
         commands[script] = [sys.executable, __file__, str(arrays), "--script", script]
 
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, median of {repeats}")
     print(f"{'':42}{'process':>9}{'10 epochs':>11}{'an epoch':>10}{'accuracy':>10}")
-    results = {}
-    for name, command in commands.items():
-        timed(command, scratch)
-        results[name] = np.median([timed(command, scratch) for _ in range(repeats)], axis=0)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(timed, commands.values(), (scratch / name for name in commands)))
+    rounds = [[timed(command, scratch) for command in commands.values()] for _ in range(repeats)]
+    results = dict(zip(commands, np.median(rounds, axis=0), strict=True))
+    for name in commands:
         process, epochs, epoch, accuracy = results[name]
         print(f"{name:42}{process:8.2f}s{epochs:10.2f}s{epoch:9.3f}s{accuracy:10.2%}", flush=True)
     for kind in "eager", "compile":
@@ -112,9 +118,10 @@ def main() -> None:
     parser.add_argument("mnist", help="a folder of MNIST's IDX files")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--script", help=argparse.SUPPRESS)
+    parser.add_argument("--out", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.script:
-        pytorch_script(Path(arguments.mnist), arguments.script.split())
+        pytorch_script(Path(arguments.mnist), arguments.script.split(), arguments.out)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             compare(arguments.mnist, arguments.repeats, Path(scratch))
