@@ -29,14 +29,14 @@ def fold_batch_norm(graph: Graph, *, warn: bool = True, most_weights: float = ma
                 f"cannot fold {node.label}: it has no statistics", "train the model first"
             )
         position = next((i for i, x in enumerate(inputs) if x.type.batched), 0)
-        if not inputs or not _takes_folding(inputs[position]):
+        if not inputs or not takes_folding(inputs[position]):
             return None
         if inputs[position].inputs[1].type.size > most_weights:
             return None
-        step = _affine(node, inputs, position) if graph.only_user(node.inputs[position]) else None
+        step = affine(node, inputs, position) if graph.only_user(node.inputs[position]) else None
         if step and isinstance(node.op, BatchNorm) and _looks_untrained(*inputs[3:]):
             untrained.append(node.label)
-        return _folded(inputs[position], *step) if step else None
+        return scaled_layer(inputs[position], *step) if step else None
 
     folded = graph.rewrite(rule)
     if untrained and warn:
@@ -59,7 +59,7 @@ def channel_values(operand: Node, x: Node) -> Array | None:
     return values if len(values) == x.shape[0] else np.repeat(values, x.shape[0])
 
 
-def _takes_folding(x: Node) -> bool:
+def takes_folding(x: Node) -> bool:
     return isinstance(x.op, Conv) and all(map(has_value, x.inputs[1:]))
 
 
@@ -67,7 +67,7 @@ def _looks_untrained(mean: Node, variance: Node) -> bool:
     return not mean.value.any() and bool((variance.value == 1).all())
 
 
-def _affine(node: Node, inputs: tuple[Node, ...], position: int) -> tuple[Array, Array] | None:
+def affine(node: Node, inputs: tuple[Node, ...], position: int) -> tuple[Array, Array] | None:
     """The gain and offset per channel that `node` applies to its input at `position`."""
     if isinstance(node.op, BatchNorm):
         scale, shift, mean, variance = (x.value.astype(np.float64) for x in inputs[1:])
@@ -90,7 +90,7 @@ def _affine(node: Node, inputs: tuple[Node, ...], position: int) -> tuple[Array,
     return None if position or not values.all() else (1 / values, zeros)
 
 
-def _folded(layer: Node, gain: Array, offset: Array) -> Node:
+def scaled_layer(layer: Node, gain: Array, offset: Array) -> Node:
     x, weight, *bias = layer.inputs
     if (gain != 1).any():
         scaled = weight.value * gain.astype(np.float32).reshape(-1, *[1] * (weight.type.rank - 1))

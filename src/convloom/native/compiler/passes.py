@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from convloom.graph import Graph
 from convloom.graph.passes.fold_batch_norm import fold_batch_norm
+from convloom.graph.passes.merge_branches import merge_branches
 from convloom.native.compiler import lowering, simplify
 from convloom.native.compiler.bfloat16 import in_bfloat16
 from convloom.native.compiler.costs import Machine
@@ -15,6 +16,7 @@ _WORTH_FOLDING = 100_000  # weights; past this, a copy of them costs more than s
 
 # Training simplifies its own graph, since it must do so before it takes gradients.
 INFERENCE: dict[str, Pass] = {
+    "merge branches": lambda graph, _: merge_branches(graph),
     "fold batch norm": lambda g, _: fold_batch_norm(g, warn=False, most_weights=_WORTH_FOLDING),
     "shape convolutions": lambda graph, _: simplify.shaped_for_kernels(graph),
     "lower integer ops": without_integer_ops,
