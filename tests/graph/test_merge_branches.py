@@ -4,8 +4,9 @@ import pytest
 
 import convloom as cl
 from convloom.frontends.layers import build
-from convloom.graph import reference
+from convloom.graph import Graph, constant, reference
 from convloom.graph.ops.convolution import Conv
+from convloom.graph.ops.elementwise import Add
 from convloom.graph.passes.initialise import seeded
 from convloom.graph.passes.merge_branches import merge_branches
 from tests.native.common import assert_close
@@ -44,6 +45,16 @@ def test_a_repvgg_block_is_one_convolution():
 )
 def test_branches_that_differ_stay_apart(other):
     assert convolutions_left(summed(cl.conv(4, 3, padding=1), other)) == 2
+
+
+def test_a_sum_that_starts_from_a_number_is_merged():
+    """As when PyTorch exports `out = 0` and then `out += branch(x)`."""
+    graph = seeded(build(summed(cl.conv(4, 3, padding=1), cl.conv(4, 1)), (4, 9, 8)), 0)
+    wide, narrow = graph.outputs[0].inputs
+    graph = Graph(graph.inputs, (Add()(Add()(constant([[[0.5]]]), wide), narrow),))
+    merged, x = merge_branches(graph), random_inputs(graph, 2)
+    assert_close(reference.evaluate(merged, x)[0], reference.evaluate(graph, x)[0])
+    assert sum(isinstance(node.op, Conv) for node in merged.nodes) == 1
 
 
 def test_a_branch_that_is_read_again_stays():

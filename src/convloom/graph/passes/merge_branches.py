@@ -68,10 +68,10 @@ def merge_branches(graph: Graph) -> Graph:
 
 
 def _is_sum(node: Node) -> bool:
-    """Of two tensors, neither of which is broadcast or counted twice."""
-    if not isinstance(node.op, Add) or node.inputs[0] is node.inputs[1]:
+    """Of two terms, of which only a constant may be broadcast, and none is counted twice."""
+    if not isinstance(node.op, Add) or node.inputs[0] is node.inputs[1] or not node.type.batched:
         return False
-    return all(x.type.batched and x.shape == node.shape for x in node.inputs)
+    return all(x.shape == node.shape for x in node.inputs if x.type.batched)
 
 
 def _taps_within(branch: _Branch, widest: _Branch) -> tuple[slice, ...] | None:
