@@ -134,6 +134,7 @@ def test_depthwise_convolution(geometry, channels):
         ((2, 4), [(0, 1), (1, 2)], (15, 15)),
         ((1, 5), [(1, 0), (2, 2)], (5, 24)),
         ((5,), [(2, 2)], (63,)),
+        ((9,), [(4, 3)], (21,)),
     ],
 )
 def test_winograd_and_its_gradients_stay_within_2e_5(kernel, padding, sizes):

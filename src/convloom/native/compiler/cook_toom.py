@@ -13,10 +13,12 @@ import numpy as np
 from convloom.native.tiles import Matrix, transposed
 
 # Each is used with its negative, after 0. Near-reciprocals round several times better than 1 and
-# 2, and more than eight points would round too badly.
-_POINTS = {4: ("1",), 6: ("3/4", "3/2"), 8: ("1", "2", "1/2")}
+# 2. More than eight points on each of two axes would round too badly, but ten on one round less
+# than half as much as those do.
+_POINTS = {4: ("1",), 6: ("3/4", "3/2"), 8: ("1", "2", "1/2"), 10: ("3/8", "3/4", "5/4", "5/2")}
 _WHOLE_POINTS = {4: ("1",), 6: ("1", "2")}
-POINT_COUNTS, WHOLE_POINT_COUNTS = tuple(_POINTS), tuple(_WHOLE_POINTS)
+ONE_AXIS_POINT_COUNTS, WHOLE_POINT_COUNTS = tuple(_POINTS), tuple(_WHOLE_POINTS)
+POINT_COUNTS = ONE_AXIS_POINT_COUNTS[:-1]
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from convloom.kernels.values import Dot
 from convloom.native.choices import quickest
 from convloom.native.compiler.cook_toom import (
     IDENTITY,
+    ONE_AXIS_POINT_COUNTS,
     POINT_COUNTS,
     WHOLE_POINT_COUNTS,
     Transform,
@@ -55,6 +56,7 @@ from convloom.native.tiles import FromTiles, ToTiles, transposed
 
 _WORTHWHILE = 0.9  # of the direct time, since estimates are rough and the direct way rounds less
 _WORTHWHILE_IN_GROUPS = 0.55  # with so few products, the tiles' way between cores shows
+_LONG_KERNEL = 5  # taps; a shorter one gains too little by ten points
 _POINTWISE = Window.of((1, 1))
 
 
@@ -177,6 +179,8 @@ def _methods(node: Node, machine: Machine) -> list[_Method]:
         sizes = WHOLE_POINT_COUNTS if dot else ()
     elif isinstance(op, DotConv):  # more points would round too badly for bfloat16
         dot, sizes = op.dot, POINT_COUNTS[: 2 if isinstance(op, GradientDotConv) else 1]
+    elif machine.training and _LONG_KERNEL <= op.window.taps == max(op.window.kernel):
+        sizes = ONE_AXIS_POINT_COUNTS
     rows, columns = (
         [transform(taps, n, whole=whole) for n in sizes if n > taps] if taps > 1 else [IDENTITY]
         for taps in (axis.kernel for axis in op.window.planar)
