@@ -106,6 +106,8 @@ class Nest:
         assert isinstance(node.op, Conv | ConvInputGradient)
         if node.op.groups > 1 and node.op.window.taps > 1 and self.scope.shares_channels:
             return LoopOrder.FILTERS_ROWS_COLUMNS
+        if node.op.groups > 1 and weights <= 2 * cache and not self.scope.training:
+            elements *= 2  # by filters, Winograd's tiles would pass between cores, and back
         if weights > max(elements, cache // 4) or node.type.size == node.shape[0]:
             return LoopOrder.FILTERS_ROWS_COLUMNS
         if weights > cache // 32 and self.scope.samples == 1:
