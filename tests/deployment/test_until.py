@@ -89,6 +89,11 @@ def test_a_detector_loses_its_head(shared, tmp_path):
 
 
 def test_a_wrong_name_gets_advice(tmp_path):
-    for name, message in [("pool", "did you mean pool1"), (GRAPH.inputs[0].name, "leaves nothing")]:
+    wrong = {
+        "pool": "did you mean pool1",
+        3: "no layer called",
+        GRAPH.inputs[0].name: "leaves nothing",
+    }
+    for name, message in wrong.items():
         with pytest.raises(ConvloomError, match=message):
             cl.export(FLOAT, "onnx", tmp_path / "cut.onnx", until=name)

@@ -1,6 +1,6 @@
 """End a model at one or more of its layers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from convloom.errors import ConvloomError
@@ -18,7 +18,8 @@ def cut(model: Model, layers: str | Sequence[str]) -> Model:
 
     It is fed as before. What it knew of its outputs goes, unless they still score its classes.
     """
-    names = tuple(dict.fromkeys([layers] if isinstance(layers, str) else layers))
+    is_one = isinstance(layers, str) or not isinstance(layers, Iterable)
+    names = tuple(dict.fromkeys([str(layers)] if is_one else layers))
     nodes, old = model.tensors(names), model.graph
     if not nodes or any(node in old.inputs for node in nodes):
         raise ConvloomError(
