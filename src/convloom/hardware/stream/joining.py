@@ -21,7 +21,7 @@ from convloom.hardware.stream.timing import paced
 
 _FIFOS_LUTS = 100
 _ADD_LUTS, _PRODUCT_LUTS = 120, 220
-_ADD_LATENCY, _TERMS_LATENCY, _PRODUCT_LATENCY = 5, 4, 6
+_ADD_LATENCY, _TERMS_LATENCY, _PRODUCT_LATENCY = 5, 4, 7
 
 
 @dataclass(frozen=True, eq=False)

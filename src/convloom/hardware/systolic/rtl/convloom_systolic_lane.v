@@ -26,7 +26,9 @@ module convloom_systolic_lane (
   wire [16:0] product;
   reg  [31:0] total;
 
-  convloom_systolic_gate gate (.clk(clk), .codes(sum[15:0]), .zeros(zeros), .product(product));
+  convloom_gate gate (
+    .clk(clk), .enable(1'b1), .codes(sum[15:0]), .zeros(zeros), .product(product)
+  );
   always @(posedge clk) total <= multiplies ? {{15{product[16]}}, product} : sum;
 
   wire [7:0] code, read_data, plain;
