@@ -1,14 +1,18 @@
 """What a part gets, and the estimate of its size."""
 
+import json
+from collections import Counter
+
 import pytest
 
 import convloom as cl
 from convloom.errors import ConvloomError
 from convloom.hardware.boards.ports import buses_of
 from convloom.hardware.parts import PARTS
+from convloom.hardware.synthesis import run_yosys
 from convloom.hardware.systolic import Design, largest_design
 from convloom.hardware.systolic.sizing import estimate
-from tests.hardware.systolic.common import deployed
+from tests.hardware.systolic.common import built, deployed
 from tests.quantization.common import net
 
 ZYNQ = Design(24, 32, 2048, 1024, ports=4, lut_columns=14, products_per_dsp=2)
@@ -45,6 +49,18 @@ def test_a_part_that_holds_no_array_is_refused(name):
 def test_a_budget_on_a_part_takes_dsps_first():
     design = largest_design(256, PARTS["xc7z020"])
     assert (design.multipliers, design.dsps, design.lut_columns) == (256, 128, 0)
+
+
+def test_no_register_feeds_a_dsp_and_anything_else(tmp_path):
+    """A shared one is placed between its users, and the wire to the farthest sets the clock."""
+    top = "convloom_systolic_array"
+    script = ["proc", "flatten", "opt -full", "write_json netlist.json"]
+    smaller = f"{top} -chparam ROWS 2 -chparam COLUMNS 4 -chparam PARTIAL_BITS 17"
+    run_yosys(built(Design(2, 8), tmp_path / "design"), tmp_path, script, smaller)
+    cells = json.loads((tmp_path / "netlist.json").read_bytes())["modules"][top]["cells"].values()
+    pins = Counter(bit for cell in cells for bits in cell["connections"].values() for bit in bits)
+    products = [cell["connections"] for cell in cells if cell["type"] == "$mul"]
+    assert [pins[product[side][0]] for product in products for side in "AB"] == [2] * 16
 
 
 def test_a_zynq_project_connects_all_four_ports(tmp_path):

@@ -7,9 +7,13 @@
 //     2  a DSP for each product
 //     1  both products in one DSP, which must multiply 25 bits by 9, as a DSP48 does
 //     0  LUTs alone
+//
+// Yosys leaves an ECP5's DSP without registers, and merges the equal ones that feed two DSPs, which
+// may then lie a chip apart. COPIES keeps a register of the code for each.
 module convloom_multiplier #(
     parameter DSPS     = 2,
     parameter TERMS    = 1,
+    parameter COPIES   = 0,
     parameter SUM_BITS = 16 + $clog2(TERMS)  // follows from TERMS
 ) (
     input  wire                  clk,
@@ -18,6 +22,8 @@ module convloom_multiplier #(
     input  wire [16*TERMS-1:0]   weights,  // term by term, the first set's in the low byte
     output reg  [2*SUM_BITS-1:0] sums      // two's complement, the first set's lowest
 );
+  wire unused_outside_attributes = COPIES != 0;
+
   // Products are widened after their register, or Yosys may leave the adder out of the DSP.
   genvar s, d, t;
   generate
@@ -40,9 +46,9 @@ module convloom_multiplier #(
             assign so_far = term[t-1].sum;
           end
 
+          (* keep = COPIES *) always @(posedge clk) if (enable) code <= codes[8*t +: 8];
           always @(posedge clk)
             if (enable) begin
-              code    <= codes[8*t +: 8];
               weight  <= weights[16*t+8*s +: 8];
               product <= $signed({1'b0, code}) * weight;
               sum     <= so_far + {{SUM_BITS-BITS{product[BITS-1]}}, product};

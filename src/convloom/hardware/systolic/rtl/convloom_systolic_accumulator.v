@@ -41,12 +41,9 @@ module convloom_systolic_accumulator #(
   wire [31:0] so_far = adding[CLEARS] ? 32'd0 : adding[HALF] ? half[1].value : half[0].value;
   wire        unused = writing[CLEARS];
 
-  always @(posedge clk) begin
-    order   <= order_in;
-    adding  <= order;
-    writing <= adding;
-    total   <= so_far + {{32-PARTIAL_BITS{partial[PARTIAL_BITS-1]}}, partial};
-  end
+  // Other columns hold the same orders. Merged, one register would drive RAMs all over the chip.
+  (* keep *) always @(posedge clk) {order, adding, writing} <= {order_in, order, adding};
+  always @(posedge clk) total <= so_far + {{32-PARTIAL_BITS{partial[PARTIAL_BITS-1]}}, partial};
 
   assign stored = store_address[HALF] ? half[1].value : half[0].value;
 endmodule

@@ -37,25 +37,20 @@ module convloom_systolic_array #(
     end
 
     for (p = 0; p < COLUMNS / 2; p = p + 1) begin : pair
-      wire [8*ROWS-1:0]  codes_in;
-      wire [ROWS-1:0]    swaps_in, loads_in;
-      reg  [8*ROWS-1:0]  codes;
-      reg  [ROWS-1:0]    swaps, loads;
+      wire [8*ROWS-1:0]  codes;
+      wire [ROWS-1:0]    swaps, loads;
       wire [15:0]        arriving;
       wire [16*ROWS-1:0] held;
 
       if (p == 0) begin : from_left_edge
-        assign {codes_in, swaps_in, loads_in} = {left_codes, left_swaps, weights_row};
+        assign {codes, swaps, loads} = {left_codes, left_swaps, weights_row};
       end else begin : from_left
-        assign codes_in = pair[p-1].codes;
-        assign swaps_in = pair[p-1].swaps;
-        assign loads_in = pair[p-1].loads;
-      end
-
-      always @(posedge clk) begin
-        codes <= codes_in;
-        swaps <= swaps_in;
-        loads <= loads_in;
+        reg [8*ROWS-1:0] passed_codes;
+        reg [ROWS-1:0]   passed_swaps, passed_loads;
+        // Kept apart from the multiplier's own registers, which must lie beside its DSPs.
+        (* keep *) always @(posedge clk) passed_codes <= pair[p-1].codes;
+        always @(posedge clk) {passed_swaps, passed_loads} <= {pair[p-1].swaps, pair[p-1].loads};
+        assign {codes, swaps, loads} = {passed_codes, passed_swaps, passed_loads};
       end
 
       convloom_delay #(.WIDTH(16), .CYCLES(p)) skew (
@@ -65,20 +60,18 @@ module convloom_systolic_array #(
       for (r = 0; r < ROWS; r = r + 1) begin : row
         reg [15:0] current, next;
         always @(posedge clk) begin
-          if (swaps_in[r]) current <= next;
-          if (loads_in[r]) next    <= arriving;
+          if (swaps[r]) current <= next;
+          if (loads[r]) next    <= arriving;
         end
         assign held[16*r +: 16] = current;
       end
 
       convloom_multiplier #(
-        .DSPS(2 * p < LUT_COLUMNS ? 0 : 2 / PRODUCTS_PER_DSP), .TERMS(ROWS)
+        .DSPS(2 * p < LUT_COLUMNS ? 0 : 2 / PRODUCTS_PER_DSP), .TERMS(ROWS), .COPIES(1)
       ) multiplier (
         .clk(clk), .enable(1'b1),
         .codes(codes), .weights(held), .sums(sums[2*PARTIAL_BITS*p +: 2*PARTIAL_BITS])
       );
     end
   endgenerate
-
-  wire unused = &{pair[COLUMNS/2-1].swaps, pair[COLUMNS/2-1].loads};
 endmodule
