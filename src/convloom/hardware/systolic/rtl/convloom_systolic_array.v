@@ -37,21 +37,22 @@ module convloom_systolic_array #(
     end
 
     for (p = 0; p < COLUMNS / 2; p = p + 1) begin : pair
-      wire [8*ROWS-1:0]  codes;
+      wire [8*ROWS-1:0]  codes_in;
+      reg  [8*ROWS-1:0]  codes;
       wire [ROWS-1:0]    swaps, loads;
       wire [15:0]        arriving;
       wire [16*ROWS-1:0] held;
 
       if (p == 0) begin : from_left_edge
-        assign {codes, swaps, loads} = {left_codes, left_swaps, weights_row};
+        assign {codes_in, swaps, loads} = {left_codes, left_swaps, weights_row};
       end else begin : from_left
-        reg [8*ROWS-1:0] passed_codes;
-        reg [ROWS-1:0]   passed_swaps, passed_loads;
-        // Kept apart from the multiplier's own registers, which must lie beside its DSPs.
-        (* keep *) always @(posedge clk) passed_codes <= pair[p-1].codes;
-        always @(posedge clk) {passed_swaps, passed_loads} <= {pair[p-1].swaps, pair[p-1].loads};
-        assign {codes, swaps, loads} = {passed_codes, passed_swaps, passed_loads};
+        reg [2*ROWS-1:0] passed;
+        always @(posedge clk) passed <= {pair[p-1].swaps, pair[p-1].loads};
+        assign {codes_in, swaps, loads} = {pair[p-1].codes, passed};
       end
+
+      // Kept apart from the previous multiplier's registers, which must lie beside its DSPs.
+      (* keep *) always @(posedge clk) codes <= codes_in;
 
       convloom_delay #(.WIDTH(16), .CYCLES(p)) skew (
         .clk(clk), .rst(1'b0), .enable(1'b1), .in(weights[16*p +: 16]), .out(arriving)
