@@ -20,7 +20,8 @@ TOO_SMALL = {"ecp5-12k", "ice40-up5k"}
 # LUTs, flip-flops, DSPs and block RAMs, as Yosys 0.71 counted them.
 COUNTED = [
     ("xc7z020", ZYNQ, (32_462, 55_623, 216, 93)),
-    ("ecp5-25k", Design(2, 16, 512, 512, 2, 4), (14_984, 16_517, 24, 49)),
+    ("ecp5-25k", Design(8, 8, 1024, 512, lut_columns=6), (18_723, 17_895, 16, 40)),
+    ("ecp5-85k", Design(8, 16, 2048, 2048), (15_862, 24_434, 128, 160)),
 ]
 
 
@@ -36,7 +37,7 @@ def test_a_part_is_spent_but_can_be_routed(name):
     part = PARTS[name]
     size = estimate(largest_design(part=part), part)
     assert size.fits
-    assert size.luts <= 0.8 * part.luts
+    assert size.luts <= (0.75 if part.family == "ecp5" else 0.8) * part.luts
     assert size.dsps > part.dsps / 2
 
 

@@ -16,6 +16,8 @@ _MAX_ASPECT = 4
 _DEPTHS = ((2048, 2048), (2048, 1024), (1024, 1024), (1024, 512), (512, 512))
 # In the 7 series, a LUT multiplier's carry chains pass through so many more LUTs than Yosys counts.
 _CARRY_LUTS = 22
+# nextpnr adds a tenth to an ECP5's LUTs as it packs them. No fuller array has been routed.
+_LUT_SHARES = {"xc7": LUT_SHARE, "ecp5": 0.75}
 # One port keeps up with a smaller array.
 _MULTIPLIERS_FOR_PORTS = 256
 
@@ -106,8 +108,8 @@ def _on_part(shape: Design, part: FpgaPart) -> Design | None:
         design = replace(shape, tile_depth=tile_depth, sum_depth=sum_depth)
         size = estimate(design, part)
         carries = _CARRY_LUTS * design.rows * design.lut_columns * (part.family == "xc7")
-        # Block RAM gets the same margin, for the rest of the system.
-        shares = ((size.luts + carries) / part.luts, size.brams / part.brams)
-        if size.fits and max(shares) <= LUT_SHARE:
+        can_route = size.luts + carries <= _LUT_SHARES[part.family] * part.luts
+        # Block RAM gets a margin too, for the rest of the system.
+        if size.fits and can_route and size.brams <= LUT_SHARE * part.brams:
             return design
     return None
