@@ -68,6 +68,8 @@ def recomputed(graph: Graph) -> tuple[Graph, dict[Node, Level]]:
     copies: dict[tuple[Node, Level], Node] = {}
 
     def at_level(node: Node, level: Level) -> Node:
+        if level.scale is Scale.BATCH and isinstance(node.op, ToTiles) and graph.only_user(node):
+            level = Level(level.round - 1, Scale.ITEM)  # tiles outgrow their source, so come late
         if node not in remade or level == levels[node] or level.scale is Scale.BATCH:
             return new[node]
         if (node, level) not in copies:
