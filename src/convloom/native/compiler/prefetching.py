@@ -80,6 +80,24 @@ def _needs(calls: Sequence[_Call], kept: Mapping[Node, Run]) -> tuple[list[Run],
     return runs, np.array([first_touched[call.step] * call.share for call in calls])
 
 
+def _shared_out(runs: Sequence[Run], middles: Array, can_fetch: Array) -> tuple[Array, Array]:
+    """For each call, its one run or -1, and how many items ahead. `middles` count bytes fetched.
+
+    It is the run in which the middle of the call's share falls. A run that a long call passes over
+    takes the nearest call that another can spare.
+    """
+    ends = np.cumsum([run.size for run in runs])
+    items_ahead, within = np.divmod(middles, ends[-1])
+    which = np.where(can_fetch, np.searchsorted(ends, within), -1)
+    for number in sorted(set(range(len(runs))).difference(which.tolist())):
+        is_spare = can_fetch & (np.bincount(which + 1)[which + 1] > 1)
+        if is_spare.any():
+            items = (middles - ends[number] + runs[number].size / 2) / ends[-1]
+            at = np.where(is_spare, abs(items - items.round()), np.inf).argmin()
+            which[at], items_ahead[at] = number, items[at].round()
+    return which, items_ahead
+
+
 def _tables(
     calls: Sequence[_Call], cycles: Array, kept: Mapping[Node, Run], pitch: int
 ) -> dict[Step, Array]:
@@ -91,12 +109,12 @@ def _tables(
     before = np.cumsum(fetched) - fetched
     # What a call needs is there when it starts, even if the estimates are rather wrong.
     lead = max(np.cumsum(needed) - before) + _SPARE_LEAD * needed.sum()
-    # A call fetches from one run: that in which the middle of its share falls.
-    items_ahead, middles = np.divmod(lead + before + fetched / 2, needed.sum())
-    which = np.searchsorted(np.cumsum([run.size for run in runs]), middles)
+    middles = lead + before + fetched / 2
+    which, items_ahead = _shared_out(runs, middles, cycles > 0)
+    middles -= items_ahead * needed.sum()
     tables = {call.step: np.zeros((call.band + 1, 2), np.int64) for call in calls}
     for number, run in enumerate(runs):
-        serving = np.flatnonzero((which == number) & (cycles > 0)).tolist()
+        serving = np.flatnonzero(which == number).tolist()
         serving.sort(key=middles.__getitem__)
         done, total = 0, cycles[serving].sum()
         for at in serving:
