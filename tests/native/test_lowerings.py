@@ -10,6 +10,7 @@ import convloom as cl
 from convloom.frontends.layers import build
 from convloom.graph import reference
 from convloom.graph.ops.convolution import Conv
+from convloom.graph.ops.pooling import SumPool
 from convloom.graph.passes.initialise import seeded
 from convloom.native.choices import overruled
 from convloom.native.compiled import Compiled
@@ -121,3 +122,10 @@ def test_a_1x1_convolution_runs_after_an_average(pool, sides):
     assert_both_variants_match_reference(graph, random_inputs(graph, 3))
     nodes = Compiled(graph).program(1).graph.nodes
     assert [node.shape[1:] for node in nodes if isinstance(node.op, Conv)] == [sides]
+
+
+@pytest.mark.parametrize("shape", [(256, 20, 20), (256, 400)])
+def test_an_average_of_overlapping_windows_stays_on_the_fewer_channels(shape):
+    graph = build([cl.conv(4, 1), cl.avg_pool(7, stride=1)], shape)
+    nodes = Compiled(seeded(graph, 0)).program(1).graph.nodes
+    assert [node.shape[0] for node in nodes if isinstance(node.op, SumPool)] == [4]

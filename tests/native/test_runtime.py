@@ -173,6 +173,22 @@ def test_bench_accounts_for_every_multiplication():
     assert "samples a second" in repr(speed)
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        cl.conv(8, 7, stride=2, name="wide"),
+        cl.residual(cl.conv(8, 3, padding=1, name="wide"), skip=cl.conv(8, 1)),
+    ],
+    ids=["in phases", "merged with a branch"],
+)
+def test_bench_keeps_a_rewritten_layer_in_its_own_row(layer):
+    with overruled(lambda topic, best, options: topic == "phases" or best):
+        speed = cl.bench([layer], input_shape=(3, 16, 16), seconds=0.01)
+    rows = {layer.name: layer.macs for layer in speed.layers}
+    assert rows["wide"] > 0
+    assert "Copy" not in rows
+
+
 def test_bench_gives_each_layer_the_ticks_of_its_own_kernels(monkeypatch):
     def ticks(executable, samples):
         return [{"conv1": 3000, "conv2": 6000}.get(name, 0) for name in executable.binary.names]

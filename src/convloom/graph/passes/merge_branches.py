@@ -29,6 +29,8 @@ class _Branch(NamedTuple):
 
 
 def merge_branches(graph: Graph) -> Graph:
+    """Each merged layer has the name of its widest branch."""
+
     def is_inner_sum(old: Node) -> bool:
         user = graph.only_user(old)
         return _is_sum(old) and user is not None and _is_sum(user)
@@ -56,13 +58,14 @@ def merge_branches(graph: Graph) -> Graph:
         if not _is_sum(node) or is_inner_sum(node):
             return None
         pairs = list(terms(node, node.with_inputs(*inputs)))
-        branches = [found for pair in pairs if (found := branch(*pair))]
+        branches = [found for pair in pairs if pair[1].type.batched and (found := branch(*pair))]
         widest = max(branches, key=lambda each: each.op.window.taps, default=None)
         merged = [each for each in branches if widest and _taps_within(each, widest)]
         if not widest or len(merged) < 2:
             return None
         others = [term for _, term in pairs if all(term is not each.term for each in merged)]
-        return reduce(Add(), others, _merged(merged, widest)).named(node.name)
+        total = reduce(Add(), others, _merged(merged, widest))
+        return total.named(node.name) if others else total
 
     return graph.rewrite(rule)
 

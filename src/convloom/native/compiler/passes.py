@@ -20,7 +20,7 @@ INFERENCE: dict[str, Pass] = {
     "fold batch norm": lambda g, _: fold_batch_norm(g, warn=False, most_weights=_WORTH_FOLDING),
     "shape convolutions": lambda graph, _: simplify.shaped_for_kernels(graph),
     "lower integer ops": without_integer_ops,
-    "average early": lambda graph, _: simplify.averaged_early(graph),
+    "average early": simplify.averaged_early,
     "expand composite ops": lambda graph, _: simplify.expanded(graph),
     "pool early": lambda graph, _: simplify.pooled_early(graph),
     "separate pools": lambda graph, _: simplify.separated_pools(graph),

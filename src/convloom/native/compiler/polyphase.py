@@ -39,7 +39,7 @@ def without_stride(node: Node, machine: Machine) -> Node | None:
     taps = tuple(-(-axis.kernel // axis.stride) for axis in window.axes)
     sizes = [n + k - 1 for n, k in zip(window.output_shape(image.shape[1:]), taps, strict=True)]
     before, unpadded = [axis.before for axis in window.axes], [0] * window.rank
-    phases = _phases(image, window.stride, before, tuple(sizes))
+    phases = _phases(image, window.stride, before, tuple(sizes)).named(node.name)
     filters = _phases(weight, window.stride, unpadded, taps)
     forward = Conv(Window.of(taps))(phases, filters, name=node.name)
     moving = phases.type.size * (2 if machine.samples > 1 or image.shape[0] < 8 else 0.2)

@@ -109,7 +109,7 @@ def pooled_early(graph: Graph) -> Graph:
     return graph.rewrite(rule)
 
 
-def averaged_early(graph: Graph) -> Graph:
+def averaged_early(graph: Graph, machine: Machine) -> Graph:
     """A 1x1 convolution moves after an average pool, where it runs on fewer elements.
 
     AvgPool(Conv1x1(x))  ->  Conv1x1(AvgPool(x))
@@ -120,9 +120,13 @@ def averaged_early(graph: Graph) -> Graph:
             return None
         (y,) = inputs
         is_pointwise = type(y.op) is Conv and y.op.window == Window.of((1,) * y.op.window.rank)
-        if is_pointwise and graph.only_user(node.inputs[0]) and node.type.size < y.type.size:
-            return y.with_inputs(node.with_inputs(y.inputs[0]), *y.inputs[1:])
-        return None
+        if not is_pointwise or not graph.only_user(node.inputs[0]):
+            return None
+        pool = node.with_inputs(y.inputs[0])
+        early = y.with_inputs(pool, *y.inputs[1:])
+        # The pool then has the input's channels, which costs much if its windows overlap.
+        before, after = (sum(map(machine.cycles, pair)) for pair in ((y, node), (pool, early)))
+        return early if either("average early", after < before) else None
 
     return graph.rewrite(rule)
 
