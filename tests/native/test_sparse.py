@@ -8,10 +8,14 @@ import pytest
 
 import convloom as cl
 from convloom.frontends.layers import build
-from convloom.graph import reference
+from convloom.graph import Input, TensorType, Window, constant, reference
+from convloom.graph.ops.convolution import Conv
+from convloom.graph.ops.elementwise import Mul, Relu, Tanh
 from convloom.graph.passes.initialise import seeded
 from convloom.kernels.target import AVX2, AVX512, NEON
 from convloom.native.choices import overruled
+from convloom.native.compiler.costs import Machine
+from convloom.native.compiler.sparsity import skipping_zeros
 from convloom.native.ops import SparseConv
 from tests.native.bounds import bounds_checked
 from tests.native.common import TARGETS, assert_close, ops_of, variant
@@ -54,6 +58,25 @@ def test_only_a_rectified_input_has_its_zeros_skipped():
         assert SparseConv in ops_of(pointwise(cl.relu()), target=target)
         assert SparseConv not in ops_of(pointwise(cl.tanh()), target=target)
     assert SparseConv not in ops_of(pointwise(cl.relu()), target=NEON)
+
+
+def test_a_max_pool_leaves_too_few_zeros_to_skip():
+    def ops(*pool):
+        layers = [cl.conv(256, 1), cl.relu(), *pool, cl.conv(192, 1)]
+        return ops_of(seeded(build(layers, (8, 14, 14)), 0), target=HALF_BY_HALF)
+
+    assert SparseConv in ops()
+    assert SparseConv not in ops(cl.max_pool(2))
+
+
+def test_zeros_are_followed_through_a_long_chain_of_products():
+    x = Input(TensorType((256, 14, 14)))()
+    for activation, skips in ((Relu(), True), (Tanh(), False)):
+        y = activation(x)
+        for _ in range(1500):
+            y = Mul()(y, y)
+        layer = Conv(Window.of((1, 1)))(y, constant(np.ones((192, 256, 1, 1))))
+        assert bool(skipping_zeros(layer, Machine(AVX512, 1))) == skips
 
 
 def test_a_nan_is_not_skipped_and_stays_at_its_position():
