@@ -129,3 +129,11 @@ def test_an_average_of_overlapping_windows_stays_on_the_fewer_channels(shape):
     graph = build([cl.conv(4, 1), cl.avg_pool(7, stride=1)], shape)
     nodes = Compiled(seeded(graph, 0)).program(1).graph.nodes
     assert [node.shape[0] for node in nodes if isinstance(node.op, SumPool)] == [4]
+
+
+def test_threads_share_the_copy_of_a_stem_s_phases():
+    graph = seeded(build([cl.conv(64, 11, stride=4, padding=2)], (3, 227, 227)), 0)
+    with always("phases"):
+        first, *_ = Compiled(graph).program(1).stages
+    assert first.steps[0].outputs[0].shape[0] == 4 * 4 * 3
+    assert first.bands > 2

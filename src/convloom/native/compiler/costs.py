@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from convloom.graph import Graph, Node, Window
 from convloom.graph.ops.convolution import Conv, ConvInputGradient, ConvWeightGradient
 from convloom.graph.ops.formula import FormulaOp
-from convloom.graph.ops.movement import Scatter
+from convloom.graph.ops.movement import Reshape, Scatter, Transpose
 from convloom.graph.ops.pooling import Pool
 from convloom.graph.ops.reduction import BatchSum, Reduce
 from convloom.kernels.target import Target
@@ -18,6 +18,7 @@ from convloom.native.kernels.tiling import choose_tile, sparse_tile
 from convloom.native.ops import (
     ELEMENTS,
     ChannelTable,
+    Copy,
     Paired,
     SparseConv,
     Total,
@@ -109,6 +110,8 @@ class Machine:
                 return self.vectors(node.inputs[0])
             case Pool():
                 return self.vectors(node) * op.window.taps / 2
+            case Copy() if self.samples == 1 and not self.training and _is_shuffled(node.inputs[0]):
+                return node.type.size / 2  # its lanes are gathered one by one
             case FormulaOp():
                 return self.vectors(node) / 2
             case Paired():
@@ -137,6 +140,10 @@ class Machine:
         width = BYTES[ELEMENTS[node.inputs[0].type.dtype]]
         size = (node.inputs[0].type.size + node.type.size) * width * self.samples
         return size / _SHARED_CACHE if size > self.target.cache_bytes / 2 else 0
+
+
+def _is_shuffled(x: Node) -> bool:
+    return isinstance(x.op, Reshape) and isinstance(x.inputs[0].op, Transpose)
 
 
 def training_machine(graph: Graph, batch: int, target: Target, bfloat16: bool = False) -> Machine:
