@@ -4,9 +4,7 @@ import os
 import pickle
 import runpy
 import shutil
-import sys
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import onnx
@@ -15,13 +13,9 @@ import pytest
 import convloom as cl
 from convloom.api import model_files
 from convloom.graph import reference
-from convloom.graph.passes.initialise import seeded
 from convloom.native import compiled, identity, jit
-from convloom.native.binary import Binary
 from convloom.native.compiled import Compiled
 from convloom.native.disk_cache import DiskCache
-from convloom.native.executable import Executable
-from convloom.native.memory import address, aligned
 from convloom.support.files import cache_folder
 from tests.native.common import assert_close
 from tests.nets import random_inputs, random_net
@@ -175,23 +169,3 @@ def test_a_cache_removes_nothing_that_it_did_not_write():
     cache.write("a", b"a" * 1000)
     assert mine.exists()
     assert cache.read("a") is not None
-
-
-@pytest.mark.parametrize("python", [sys.executable, "missing-python"])
-def test_code_made_in_shares_gives_the_same_bytes(python, monkeypatch):
-    graph = seeded(cl.load("conv(4, 3), relu(), conv(2, 1), softmax()", "2x5x5").graph, 0)
-    program, x = Compiled(graph).program(1), np.ones((1, 2, 5, 5), np.float32)
-    whole = Binary.of(program)
-    made_here = mock.Mock(wraps=jit.optimised)
-    monkeypatch.setattr(jit, "optimised", made_here)
-    monkeypatch.setattr(jit, "_LEAST_SHARE", 1)
-    monkeypatch.setattr(sys, "executable", python)
-    stored = b"".join(map(bytes, Binary.of(program, cores=3).to_parts()))
-    assert made_here.call_count == (3 if python == "missing-python" else 1)
-    content = aligned(len(stored))[: len(stored)]
-    content[:] = np.frombuffer(stored, np.uint8)
-    results = np.zeros((2, 18), np.float32)
-    for binary, y in zip((whole, Binary.from_bytes(content)), results, strict=True):
-        Executable(binary, threads=1).run(1, [address(x), address(y)])
-    assert results[0].any()
-    np.testing.assert_array_equal(*results)

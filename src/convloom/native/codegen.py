@@ -5,6 +5,7 @@ take a share. It then reads text and writes code. It imports nothing of ours, to
 """
 
 import sys
+import zlib
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -32,9 +33,18 @@ def optimised(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     return module
 
 
+def sealed(code: bytes) -> bytes:
+    """With a checksum, as an exit status says nothing to a caller that ignores SIGCHLD."""
+    return code + zlib.crc32(code).to_bytes(4)
+
+
+def unsealed(output: bytes) -> bytes | None:
+    return output[:-4] if sealed(output[:-4]) == output else None
+
+
 if __name__ == "__main__":
     _version, _triple, _cpu, _features = sys.argv[1:]
     if _version != str(llvm.llvm_version_info):
         sys.exit("this is another LLVM than the caller's")
     _machine = machine_for(_triple, _cpu, _features)
-    sys.stdout.buffer.write(_machine.emit_object(optimised(sys.stdin.read(), _machine)))
+    sys.stdout.buffer.write(sealed(_machine.emit_object(optimised(sys.stdin.read(), _machine))))

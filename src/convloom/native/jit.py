@@ -3,8 +3,9 @@
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryFile
 
 import llvmlite.binding as llvm
 
@@ -19,7 +20,6 @@ from convloom.support.forking import COMPILING, hold_during_forks
 # Any thread takes llvmlite's own lock when it frees code. A compiling thread takes it second.
 hold_during_forks(COMPILING, llvm.ffi.lib._lock)
 
-_OBJECT_FORMATS = b"\x7fELF", b"\xcf\xfa\xed\xfe"  # the starts of ELF and Mach-O
 _LEAST_SHARE = 500_000  # characters of text, about a third of a second's work
 _MOST_SHARES = 4
 
@@ -47,25 +47,28 @@ def object_code(kernels: Sequence[Kernel], cores: int = 1) -> tuple[list[bytes],
     """For this processor, with each kernel's symbol. Further `cores` each make an object too."""
     bodies, symbols = _functions(kernels, host())
     worthwhile = sum(map(len, bodies.values())) // _LEAST_SHARE
-    can_run_python = sys.executable and not getattr(sys, "frozen", False)
+    # In a frozen program, or one that embeds Python, the executable is that program itself.
+    is_python = Path(sys.executable or "").name.lower().startswith("python")
+    can_run_python = is_python and not getattr(sys, "frozen", False)
     count = max(1, min(cores, worthwhile, _MOST_SHARES)) if can_run_python else 1
     shares: list[dict[str, str]] = [{} for _ in range(count)]
     for name in sorted(bodies, key=lambda name: -len(bodies[name])) if count > 1 else bodies:
         min(shares, key=lambda share: sum(map(len, share.values())))[name] = bodies[name]
     own, *others = map(module_text, shares)
-    if not others:
-        return [_cached(own, _generated)], symbols
-    with ThreadPoolExecutor(len(others)) as pool:
-        elsewhere = [pool.submit(_cached, text, _generated_elsewhere) for text in others]
-        return [_cached(own, _generated), *(job.result() for job in elsewhere)], symbols
+    with ExitStack() as cleanup:
+        helped = {text: _started(text, cleanup) for text in others if not KERNELS.touch(_key(text))}
+        return [_cached(text, helped.get(text, _generated)) for text in (own, *others)], symbols
+
+
+def _key(text: str) -> str:
+    return f"{llvm.llvm_version_info} {host()} {text}"
 
 
 def _cached(text: str, generate: Callable[[str], bytes]) -> bytes:
-    key = f"{llvm.llvm_version_info} {host()} {text}"
-    if (stored := KERNELS.read(key)) is not None:
+    if (stored := KERNELS.read(_key(text))) is not None:
         return stored.tobytes()
     code = generate(text)
-    KERNELS.write(key, code)
+    KERNELS.write(_key(text), code)
     return code
 
 
@@ -75,15 +78,31 @@ def _generated(text: str) -> bytes:
         return bytes(machine.emit_object(optimised(text, machine)))
 
 
-def _generated_elsewhere(text: str) -> bytes:
-    """In another process, or here after all if that fails."""
+def _started(text: str, cleanup: ExitStack) -> Callable[[str], bytes]:
+    """Start another process on `text`, and give what waits for its code, or makes it if it fails.
+
+    They talk through files. A pipe could raise SIGPIPE here, or be held open by a fork.
+    """
     settings = str(llvm.llvm_version_info), host().triple, host().cpu, host().features
     command = [sys.executable, "-P", codegen.__file__, *settings]
-    with suppress(OSError):
-        done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
-        if done.returncode == 0 and done.stdout.startswith(_OBJECT_FORMATS):
-            return done.stdout
-    return _generated(text)
+    try:
+        output = cleanup.enter_context(TemporaryFile())  # noqa: SIM115
+        with TemporaryFile() as source:
+            source.write(text.encode())
+            source.seek(0)
+            helper = cleanup.enter_context(
+                subprocess.Popen(command, stdin=source, stdout=output, stderr=subprocess.DEVNULL)
+            )
+            cleanup.callback(helper.kill)
+    except OSError:
+        return _generated
+
+    def collected(text: str) -> bytes:
+        helper.wait()
+        output.seek(0)
+        return codegen.unsealed(output.read()) or _generated(text)
+
+    return collected
 
 
 class Library:
