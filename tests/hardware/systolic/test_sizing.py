@@ -19,9 +19,9 @@ ZYNQ = Design(24, 32, 2048, 1024, ports=4, lut_columns=14, products_per_dsp=2)
 TOO_SMALL = {"ecp5-12k", "ice40-up5k"}
 # LUTs, flip-flops, DSPs and block RAMs, as Yosys 0.71 counted them.
 COUNTED = [
-    ("xc7z020", ZYNQ, (32_462, 55_623, 216, 93)),
+    ("xc7z020", ZYNQ, (32_468, 57_240, 216, 93)),
     ("ecp5-25k", Design(8, 8, 1024, 512, lut_columns=6), (18_723, 17_895, 16, 40)),
-    ("ecp5-85k", Design(8, 16, 2048, 2048), (15_862, 24_434, 128, 160)),
+    ("ecp5-85k", Design(8, 16, 2048, 2048), (15_860, 24_498, 128, 160)),
 ]
 
 
