@@ -43,7 +43,7 @@ def main():
         engines = {
             "convloom, float32": NativeEngine(workload, state),
             "convloom, bfloat16": NativeEngine(workload, state, precision="bfloat16"),
-            "PyTorch, autocast": TorchEngine(workload, state, Placement(cpu, None, True)),
+            "PyTorch, autocast": TorchEngine(workload, state, Placement(cpu, None, "bfloat16")),
         }
         for label, engine in engines.items():
             pairs = zip(first_step(engine, x, workload), exact, strict=True)

@@ -65,8 +65,8 @@ def changes(engine_type, workload, *settings):
     return np.concatenate([(after[name] - before[name]).ravel() for name in before]), logits
 
 
-def pytorchs(workload, *, autocast=False):
-    return changes(TorchEngine, workload, Placement(torch.device("cpu"), 1, autocast))
+def pytorchs(workload):
+    return changes(TorchEngine, workload, Placement(torch.device("cpu"), 1))
 
 
 def error(found, expected):
