@@ -176,7 +176,12 @@ from torch.nn.parallel import DistributedDataParallel
 rank = int(sys.argv[2])
 distributed.init_process_group("gloo", f"file://{sys.argv[1]}", world_size=2, rank=rank)
 torch.manual_seed(0)
-eager = nn.Sequential(
+
+class Net(nn.Sequential):
+    def forward(self, x):  # within DistributedDataParallel, Dynamo skips PyTorch's own `forward`
+        return super().forward(x)
+
+eager = Net(
     nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(),
     nn.Linear(64, 600), nn.Tanh(), nn.Linear(600, 600), nn.Linear(600, 3),  # two buckets
 )
@@ -188,6 +193,7 @@ models = {
     inside: DistributedDataParallel(torch.compile(inside, backend="convloom")),
 }
 for net, model in models.items():
+    torch.compiler.reset()
     torch.manual_seed(rank)
     optimizer = torch.optim.SGD(net.parameters(), 0.1, momentum=0.9)
     for samples in (10, 10, 3 + rank):
@@ -196,8 +202,10 @@ for net, model in models.items():
         y.sin().mean().backward()
         optimizer.step()
     torch.testing.assert_close(net.state_dict(), eager.state_dict(), rtol=1e-3, atol=1e-5)
-graphs = sys.modules["convloom"].backend_report().graphs
-assert len(graphs) > 2 and not any(graph.layers_in_pytorch for graph in graphs), graphs
+    if net is not eager:
+        graphs = sys.modules["convloom"].backend_report(clear=True).graphs
+        assert len(graphs) >= (4 if net is outside else 2), graphs  # two sizes, and its buckets
+        assert all(graph.regions and not graph.layers_in_pytorch for graph in graphs), graphs
 distributed.destroy_process_group()
 """
 
