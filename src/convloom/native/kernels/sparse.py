@@ -82,9 +82,8 @@ class SparseKernel:
                 with k.loop((count + 1) // 2) as pair:
                     masks, at = list(map(k.let, upcoming)), first + 2 * pair
                     # A pair ahead, so that the loops' ends are known long before their products.
-                    for variable, mask in zip(
-                        upcoming, self._masks(top, at + 2, block), strict=True
-                    ):
+                    ahead = self._masks(top, at + 2, block)
+                    for variable, mask in zip(upcoming, ahead, strict=True):
                         k.assign(variable, mask)
                     self._prefetch(outputs, top, at, block)
                     sums = self._sums(outputs, top, at, block, masks)
@@ -122,10 +121,12 @@ class SparseKernel:
 
     def _masks(self, top: Index, first: Index, block: Index) -> Iterator[Value]:
         k, channels = self.scope.k, vectors(Index(), self.block, self.scope.lanes)
+        # Spare lanes need a value, or LLVM may take the whole mask to have none.
+        padding = [number(0).widened(spare) for spare in [-self.block % 16] if spare]
         overlap = block % self.blocks_per_tap * self.block - self._step(block)[2]
         for position in (first, first + 1):
             inputs = [k.load(self._input(top, position, block, at)) for at in channels]
-            zero = bit_mask(equal(concatenate(inputs).extended(round_up(self.block, 16)), 0))
+            zero = bit_mask(equal(concatenate([*inputs, *padding]), 0))
             mask = (zero ^ -1) & (1 << self.block) - 1
             yield k.effect("pin", mask & number(-1, "index") << overlap.value)
 
@@ -136,10 +137,8 @@ class SparseKernel:
         sums = [[zeros(k, 1, vector.lanes)[0] for vector in own] for _ in masks]
         starts = [_pinned(k, self._input(top, first + j, block, Index())) for j in (0, 1)]
         weights = _pinned(k, self.weights.at(outputs, self._step(block))[0].first_lane)
-        width, pitch = (
-            round_up(outputs.size, self.scope.lanes),
-            self.scope.layouts[self.x].strides[0],
-        )
+        width = round_up(outputs.size, self.scope.lanes)
+        pitch = self.scope.layouts[self.x].strides[0]
         if self.positions % 2:
             right = where(first + 1 < self.positions, right, 0)
         both = k.let(left & right)
