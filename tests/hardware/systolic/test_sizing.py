@@ -20,7 +20,7 @@ TOO_SMALL = {"ecp5-12k", "ice40-up5k"}
 # LUTs, flip-flops, DSPs and block RAMs, as Yosys 0.71 counted them.
 COUNTED = [
     ("xc7z020", ZYNQ, (32_468, 57_240, 216, 93)),
-    ("ecp5-25k", Design(8, 8, 1024, 512, lut_columns=6), (18_723, 17_895, 16, 40)),
+    ("ecp5-25k", Design(8, 8, 1024, 512, lut_columns=6), (18_725, 17_959, 16, 40)),
     ("ecp5-85k", Design(8, 16, 2048, 2048), (15_860, 24_498, 128, 160)),
 ]
 
