@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ FPGA_TOOLS = 'in a clone of convloom, run: pip install ".[fpga]"'
 _BARE = {"ecp5": ("CABGA381", 197, 100), "ice40": ("sg48", 39, 36)}
 # A placement that misses the target by little is tried again, as seeds differ by about that much.
 _NEAR_MISS, _PLACEMENTS = 0.9, 3
+# The static placer settles in about 600 steps. Where it leaves block RAMs overlapping, it runs on.
+_MAX_PLACER_STEPS = 1500
 
 _FLOWS = {
     "xc7": [
@@ -219,6 +221,10 @@ def _keep_buses_inside(file: Path, top: str) -> None:
     file.write_text(json.dumps(netlist), encoding="utf-8")
 
 
+class _UnsettledError(ConvloomError):
+    """A placement that was given up."""
+
+
 @dataclass(frozen=True)
 class Placer:
     """nextpnr for one chip. The flag `writes`, if given, leaves each result in routed-SEED.txt."""
@@ -252,10 +258,16 @@ class Placer:
             return counted
         clocks = {}
         for seed in range(first_seed, first_seed + _PLACEMENTS):
-            with step(f"Place and route with nextpnr, from seed {seed}", quiet):
+            title = f"Place and route with nextpnr, from seed {seed}"
+            with step(title, quiet), suppress(_UnsettledError):
                 clocks[seed] = self.route(work, seed)
-            if not _NEAR_MISS * self.mhz <= max(clocks.values()) < self.mhz:
+            if clocks and not _NEAR_MISS * self.mhz <= max(clocks.values()) < self.mhz:
                 break
+        if not clocks:
+            raise ConvloomError(
+                f"nextpnr's placer does not settle from seeds {first_seed} to {seed}",
+                f"try {option('seed', seed + 1)}, or a smaller design",
+            )
         best = max(clocks, key=clocks.__getitem__)
         return replace(counted, fmax_mhz=clocks[best], seed=best)
 
@@ -269,9 +281,15 @@ class Placer:
         return math.floor(10 * min(float(clock["achieved"]) for clock in clocks.values())) / 10
 
     def _run(self, work: Path, seed: int, *flags: str) -> Any:
-        report = f"timing-{seed}.json"
+        report, log = f"timing-{seed}.json", work / f"nextpnr-{seed}.log"
+
+        def watch() -> None:
+            if log.exists() and f"iter={_MAX_PLACER_STEPS} ".encode() in log.read_bytes():
+                raise _UnsettledError(f"nextpnr's placer does not settle from seed {seed}")
+
         command = [*self.command, *flags, "--seed", str(seed), "--report", report]
-        command += ["--log", f"nextpnr-{seed}.log"]
+        command += ["--log", log.name]
         failure = f"nextpnr cannot place the design on {self.part.name}"
-        run_tool(command, work, failure, "check any pins that it names, or try a smaller design")
+        remedy = "check any pins that it names, or try a smaller design"
+        run_tool(command, work, failure, remedy, watch)
         return json.loads((work / report).read_bytes())

@@ -5,7 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from convloom.errors import ConvloomError, MissingToolError
@@ -40,9 +40,18 @@ def command_words(text: str, *, windows: bool = os.name == "nt") -> list[str]:
         raise ConvloomError(f"cannot read {text!r} as a command", "close its quotes") from error
 
 
-def run_tool(command: Sequence[str | Path], folder: Path, failure: str, remedy: str = "") -> str:
-    """Run `command` in `folder`, and return what it printed. `failure` starts the error message."""
-    done = subprocess.run(
+def run_tool(
+    command: Sequence[str | Path],
+    folder: Path,
+    failure: str,
+    remedy: str = "",
+    watch: Callable[[], None] = lambda: None,
+) -> str:
+    """Run `command` in `folder`, and return what it printed. `failure` starts the error message.
+
+    `watch` is called each second, and ends the tool if it raises.
+    """
+    with subprocess.Popen(
         command,
         cwd=folder,
         stdin=subprocess.DEVNULL,
@@ -50,10 +59,19 @@ def run_tool(command: Sequence[str | Path], folder: Path, failure: str, remedy: 
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-    )
-    if done.returncode:
-        lines = done.stdout.splitlines()
+    ) as tool:
+        try:
+            while True:
+                try:
+                    printed: str = tool.communicate(timeout=1)[0]
+                    break
+                except subprocess.TimeoutExpired:
+                    watch()
+        finally:
+            tool.kill()
+    if tool.returncode:
+        lines = printed.splitlines()
         errors = [line for line in lines if "error" in line.lower()][:_LINES_SHOWN]
         problem = "\n".join([f"{failure}:", *(errors or lines[-_LINES_SHOWN:])])
         raise ConvloomError(problem, remedy)
-    return done.stdout
+    return printed

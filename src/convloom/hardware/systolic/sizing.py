@@ -16,7 +16,7 @@ _MAX_ASPECT = 4
 _DEPTHS = ((2048, 2048), (2048, 1024), (1024, 1024), (1024, 512), (512, 512))
 # In the 7 series, a LUT multiplier's carry chains pass through so many more LUTs than Yosys counts.
 _CARRY_LUTS = 22
-# nextpnr adds a tenth to an ECP5's LUTs as it packs them. No fuller array has been routed.
+# nextpnr adds a tenth to an ECP5's LUTs as it packs them.
 _LUT_SHARES = {"xc7": LUT_SHARE, "ecp5": 0.75}
 # One port keeps up with a smaller array.
 _MULTIPLIERS_FOR_PORTS = 256
