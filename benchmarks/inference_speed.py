@@ -43,11 +43,18 @@ ONE_THREAD_MAY_WIN = 100_000_000  # MACs in a call
 
 
 def error(ours, theirs):
-    """The largest difference, as a share of the largest output."""
+    """The largest difference, as a share of the largest output.
+
+    A tensor counts as at least a thousandth of the largest, since ONNX Runtime's sigmoid has an
+    absolute error that swamps a tensor of scores near zero.
+    """
     if [a.size for a in ours] != [b.size for b in theirs]:
         return float("inf")
-    pairs = zip(ours, theirs, strict=True)
-    return max(np.abs(a - b.reshape(a.shape)).max() / np.abs(b).max() for a, b in pairs)
+    least = max(np.abs(b).max() for b in theirs) / 1000
+    return max(
+        np.abs(a - b.reshape(a.shape)).max() / max(np.abs(b).max(), least)
+        for a, b in zip(ours, theirs, strict=True)
+    )
 
 
 def our_int8(model, x, folder):

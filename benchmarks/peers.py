@@ -99,7 +99,13 @@ def run_beside(path, *command):
 def ncnn_file(path, x):
     single = path.with_name("single.onnx")
     if not single.exists():
-        with_fixed_shape(onnx.load(path), x[:1].shape, single)
+        proto = onnx.load(path)
+        del proto.graph.value_info[:]
+        weights = {tensor.name for tensor in proto.graph.initializer}
+        for end in (*proto.graph.input, *proto.graph.output):
+            if end.name not in weights and len(x) > 1:
+                end.type.tensor_type.shape.dim[0].dim_value = 1
+        onnx.save(proto, single)
         run_beside(path, Path(pnnx.__file__).with_name("pnnx"), single.name, "fp16=0")
     return single if single.with_suffix(".ncnn.bin").exists() else None
 
