@@ -51,6 +51,10 @@ class Channels:
         """The inputs in a 32-bit word, which one instruction multiplies."""
         return self.dot.terms if self.dot else 1
 
+    def lanes_used(self, outputs: int, target: Target, lanes: int) -> int:
+        """By the products of that many outputs, whose last vector is padded."""
+        return round_up(outputs, lanes if self.dot else min(lanes, target.least_lanes))
+
     def words(self, taps: int = 1) -> int:
         """The words that hold the channels of `taps` adjacent taps."""
         return -(-taps * self.inputs // self.terms)
@@ -104,7 +108,7 @@ def _tiles(node: Node, pool: Window, target: Target, lanes: int) -> dict[Tile, f
                 fetching = -(-width // columns) * units * steps * _CYCLES_PER_FAR_VECTOR
                 # Every tile rereads its weights from further away.
                 cycles = max(cycles, fetching + cycles / 20)
-            cycles *= _lanes_used(channels, target, lanes) / (units * lanes)
+            cycles *= channels.lanes_used(channels.outputs, target, lanes) / (units * lanes)
             cycles *= repeats * height / rows * (1 + len(sizes) / 200)  # each size is more code
             options.append(Tile(rows, columns, vectors, cycles))
     return {tile: tile.cycles for tile in options}
@@ -140,10 +144,6 @@ def sparse_tile(node: Node, target: Target) -> Tile:
         return tile.cycles * (1 + count % 2 / count * (count > 1 and 2 * pairs <= SPARSE_STRETCH))
 
     return quickest("tile", {tile: shared_out(tile) for tile in tiles})
-
-
-def _lanes_used(channels: Channels, target: Target, lanes: int) -> int:
-    return round_up(channels.outputs, lanes if channels.dot else min(lanes, target.least_lanes))
 
 
 def _words_per_tap(channels: Channels, across: Sweep) -> float:

@@ -92,12 +92,10 @@ class PackedWeights(StoredWeights):
             start += size
 
     def vectors(self, outputs: Outputs) -> list[Index]:
-        lanes, size = self.scope.lanes, self._width(outputs)
-        if self.channels.depthwise and not self.channels.dot:
-            size = outputs.size  # the lanes of its input
-        elif not self.channels.dot:
-            size = round_up(outputs.size, min(lanes, self.scope.target.least_lanes))
-        return vectors(Index(), size, lanes)
+        channels, lanes = self.channels, self.scope.lanes
+        is_cut = channels.depthwise and not channels.dot  # to the lanes of its input
+        used = channels.lanes_used(outputs.size, self.scope.target, lanes)
+        return vectors(Index(), outputs.size if is_cut else used, lanes)
 
     def _width(self, outputs: Outputs) -> int:
         return round_up(outputs.size, self.scope.lanes)
